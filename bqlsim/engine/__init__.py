@@ -1,0 +1,1 @@
+"""From a model and a study to flat arrays and compiled code, and running them."""

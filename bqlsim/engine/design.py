@@ -1,0 +1,115 @@
+"""A study's design as the flat arrays that the kernels walk."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from bqlsim.engine.binding import Binding
+from bqlsim.engine.program import Program
+from bqlsim.model.expression import NAN, ZERO, evaluate
+from bqlsim.study.table import Flags, Floats, Integers
+from bqlsim_kernels import layout
+
+
+@dataclass(frozen=True)
+class Observations:
+    """The records at which a result is simulated, in file order."""
+
+    rows: Integers
+    lower: Floats | float = np.nan  # each one's limit
+    group: Integers | int = -1  # where each is counted, or -1
+
+
+@dataclass(frozen=True)
+class Design:
+    starts: Integers
+    records: NDArray[Any]
+    data: Floats
+    occasions: NDArray[np.int32]
+    most_series: int  # of doses, pending at once
+    covariates_change: bool
+
+
+def build_design(program: Program, binding: Binding, observed: Observations) -> Design:
+    events = binding.study.events
+    is_observed = np.zeros(len(events.time), dtype=bool)
+    is_observed[observed.rows] = True
+    data = _data(program, binding, is_observed)
+    occasions = _occasions(program, binding)
+
+    # Compared as bits, so that NaN equals NaN.
+    bits = data[:, program.individual_data].view(np.int64)
+    changes = (bits != np.roll(bits, 1, axis=0)).any(axis=1) | (occasions >= 0).any(axis=1)
+    restarts = events.is_first | events.is_reset
+    forward = binding.model.covariates == "forward"
+    is_dose = events.is_dose & bool(binding.model.compartments)
+    scheduled = is_dose & ((events.addl > 0) | _is_lagged(binding))
+
+    records = np.zeros(len(events.time), dtype=layout.RECORD)
+    records["flags"] = (
+        layout.UPDATE_BEFORE * (events.is_first | changes & (restarts | (not forward)))
+        + layout.RESET * restarts
+        + layout.UPDATE_AFTER * (changes & ~restarts & forward)
+        + layout.DOSE * is_dose
+        + layout.SCHEDULED * scheduled
+        + layout.OBSERVE * is_observed
+        + layout.SWITCH_OFF * (binding.compartments < 0)
+    )
+    records["time"], records["amount"], records["rate"] = events.time, events.amt, events.rate
+    records["interval"], records["additional"] = events.ii, events.addl
+    records["steady_state"] = events.ss
+    records["compartment"] = np.append(0, np.argsort(program.structure.order))[
+        np.abs(binding.compartments)
+    ]
+    records["position"] = events.count_so_far(~events.is_dose)
+    records["sample"][observed.rows] = np.arange(len(observed.rows))
+    records["lower"][observed.rows] = observed.lower
+    records["group"][observed.rows] = observed.group
+    _check_infusions(binding, is_dose)
+    most_series = int(np.bincount(events.subject, scheduled).max())
+    changing = bool((changes & ~restarts).any())
+    return Design(events.starts, records, data, occasions, most_series, changing)
+
+
+def _data(program: Program, binding: Binding, is_observed: Flags) -> Floats:
+    everywhere = np.ones_like(is_observed)
+    binding.require([program.data[i] for i in program.individual_data], everywhere)
+    binding.require(program.data, is_observed)
+    values = evaluate(program.data, binding.values)
+    data = np.empty((len(is_observed), len(program.data)))
+    for column, node in enumerate(program.data):
+        data[:, column] = values[node]
+    return data
+
+
+def _occasions(program: Program, binding: Binding) -> NDArray[np.int32]:
+    """Where an occasion starts, its number in order of first appearance; elsewhere -1."""
+    events = binding.study.events
+    starts = np.full((len(events.time), len(program.occasion_blocks)), -1, dtype=np.int32)
+    for index, block in enumerate(program.occasion_blocks):
+        binding.require_column(str(block.column), np.ones(len(starts), dtype=bool))
+        values = binding.table.frame[str(binding.columns[str(block.column)])]
+        frame = pl.DataFrame({"subject": events.subject, "value": values}).with_row_index("row")
+        first_row = frame.select(pl.col("row").min().over("subject", "value"))["row"].to_numpy()
+        number = events.count_so_far(first_row == np.arange(len(starts)))[first_row]
+        begins = events.is_first | (number != np.roll(number, 1))
+        starts[begins, index] = number[begins]
+    return starts
+
+
+def _is_lagged(binding: Binding) -> Flags:
+    lags = binding.model.modifiers["lag"]
+    return np.isin(binding.compartments, [i + 1 for i, lag in enumerate(lags) if lag is not ZERO])
+
+
+def _check_infusions(binding: Binding, is_dose: Flags) -> None:
+    model, study = binding.model, binding.study
+    for code, kind in ((layout.MODELLED_RATE, "rate"), (layout.MODELLED_DURATION, "duration")):
+        for index, name in enumerate(model.compartments):
+            if model.modifiers[kind][index] is NAN:
+                asks = is_dose & (study.events.rate == code) & (binding.compartments == index + 1)
+                problem = f"this needs {kind}[{name}] in `individual` of {model.source}. Add it."
+                study.table.refuse(asks, study.roles["rate"], problem)

@@ -1,0 +1,101 @@
+"""Runs the compiled walk for one model on one study."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bqlsim.engine.binding import Binding
+from bqlsim.engine.design import Observations, build_design
+from bqlsim.engine.failures import explain_failure
+from bqlsim.engine.program import program_for
+from bqlsim.study.table import Floats, Integers
+from bqlsim_kernels import layout
+
+_NO_TALLIES, _NO_VALUES = np.zeros(0, dtype=np.int64), np.zeros((0, 0, layout.WIDTH))
+
+
+@dataclass(frozen=True)
+class Job:
+    """What is the same for every chunk of a run."""
+
+    seed: int
+    parameters: Floats  # replicate m takes row m modulo their number
+    tallies: bool = False
+    values: bool = False
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive replicates."""
+
+    first: int
+    counts: NDArray[np.int32]  # replicates x groups
+    tallies: Integers  # per observed record, in how many of these replicates it was BQL
+    tiles: Floats  # tiles x observed records x lanes, if values were asked for
+
+    @property
+    def values(self) -> Floats:
+        """Replicates x observed records."""
+        tiles, records, lanes = self.tiles.shape
+        return self.tiles.transpose(0, 2, 1).reshape(tiles * lanes, records)[: len(self.counts)]
+
+
+class Engine:
+    def __init__(self, binding: Binding, observed: Observations, solver: str | None = None) -> None:
+        self.binding, self.observed = binding, observed
+        self.program = program_for(binding.model, binding.switched, solver)
+        self.design = build_design(self.program, binding, observed)
+        self.groups = int(np.max(observed.group, initial=-1)) + 1
+        self.seconds_per_tile: float | None = None  # as last measured
+        self._machine: Any = None
+
+    def compile(self) -> None:
+        """Load the machine code, compiling whatever is not cached."""
+        from bqlsim_kernels.walk import walk
+
+        if self._machine is not None:
+            return
+        machine, row = self.program.machine(), len(self.program.constants)
+        for name, size in {
+            "counters": self.groups,
+            "series": self.design.most_series * layout.SERIES_ROWS,
+            "scratch": self.program.scratch_rows,
+            "infusions": layout.MAX_INFUSIONS * layout.INFUSION_ROWS,
+        }.items():
+            machine[name], row = row, row + size
+        machine["groups"] = self.groups
+        self._walk, self._frame_rows, self._machine = walk(), row, machine
+
+    def run(self, job: Job, first: int, replicates: int, interruption: NDArray[np.int32]) -> Chunk:
+        """Simulate replicates from number `first`. Safe to call from several threads."""
+        self.compile()
+        machine, design, observed = self._machine.copy(), self.design, len(self.observed.rows)
+        machine["seed"] = job.seed - (job.seed >> 63 << 64)
+        machine["interruption"] = interruption.ctypes.data
+        frame = _aligned_rows(self._frame_rows)
+        tiles = -(-replicates // layout.WIDTH)
+        chunk = Chunk(
+            first,
+            np.empty((replicates, self.groups), dtype=np.int32),
+            np.zeros(observed, dtype=np.int64) if job.tallies else _NO_TALLIES,
+            np.empty((tiles, observed, layout.WIDTH)) if job.values else _NO_VALUES,
+        )
+        finished = self._walk(
+            *(machine, frame, self.program.constants, job.parameters),
+            *(design.starts, design.records, design.data),
+            *(design.occasions, self.program.occasion_sizes),
+            *(first, replicates, chunk.counts, chunk.tallies, chunk.tiles),
+        )
+        if finished < replicates and not interruption[0]:
+            record = int(machine["failed_record"][0])
+            raise explain_failure(self.program, self.binding, frame, record)
+        return chunk
+
+
+def _aligned_rows(rows: int) -> Floats:
+    """Rows on cache-line boundaries. Most are room to spare, whose pages are never touched."""
+    memory = np.empty(rows * layout.WIDTH + 8)
+    skip = -memory.ctypes.data % 64 // 8
+    return memory[skip : skip + rows * layout.WIDTH].reshape(rows, layout.WIDTH)

@@ -1,0 +1,85 @@
+"""Turns a kernel's fault code into a message that names its cause."""
+
+from typing import Any
+
+import numpy as np
+
+from bqlsim.engine.binding import Binding
+from bqlsim.engine.program import Program
+from bqlsim.errors import Error, InputError, SimulationError, listing
+from bqlsim.model.expression import Expression, Varies, evaluate, substitute
+from bqlsim.study.table import Floats
+from bqlsim_kernels import layout
+from bqlsim_kernels.layout import Fault
+
+_CAUSES = {
+    Fault.NOT_A_NUMBER: "the result is not a finite number",
+    Fault.BAD_LAG: "a lag is negative or not finite",
+    Fault.BAD_BIOAVAILABILITY: "a bioavailability is negative or not finite",
+    Fault.BAD_INFUSION: "an infusion's rate or duration is not a positive, finite number",
+    Fault.TOO_MANY_INFUSIONS: f"more than {layout.MAX_INFUSIONS:,} infusions overlap",
+    Fault.NO_STEADY_STATE: "there is no steady state: the amounts do not settle under this regimen",
+    Fault.OVERFLOW: "a rate constant is too large to solve for",
+    Fault.DOSE_WHILE_OFF: "a compartment is switched off while doses are still due in it",
+    Fault.NEGATIVE_RATE: "a volume, clearance or rate constant is negative",
+}
+
+
+def explain_failure(program: Program, binding: Binding, frame: Floats, record: int) -> Error:
+    """The error for the first failed lane of a frame that stopped at `record`."""
+    lane = frame[:, np.flatnonzero(frame[layout.FAULT])[0]].copy()
+    fault, table = Fault(lane[layout.FAULT]), binding.table
+    subject, place = binding.study.ids[record], f"{table.source}, {table.position(record)}"
+    if fault == Fault.LAG_BEYOND_INTERVAL:
+        return InputError(
+            f"{place}: subject {subject}'s steady-state dose has a typical lag of at least "
+            f"II = {binding.study.events.ii[record]:g}. Use a shorter lag, or list the doses."
+        )
+
+    def value_of(node: Expression) -> Any:
+        if node.varies == Varies.DATA:
+            return binding.values(node)[record]
+        if node.operation == "residual_normal":
+            return np.float64(0)
+        return lane[program.row_of(node)]
+
+    model = program.model
+    wanted = {n: x for n, x in model.variables.items() if not x.varies & Varies.RESIDUAL}
+    wanted |= {node.value: node for node in program.effects if node.operation != "residual_effect"}
+    *shown, y = substitute([*wanted.values(), model.y], program.effects)
+    values = evaluate([*shown, y], value_of)
+    cause = _CAUSES[fault]
+    if fault == Fault.NOT_A_NUMBER:
+        cause = _origin_of_nan(y, values) or cause
+    individual = (f"{name} = {values[x]:.6g}" for name, x in zip(wanted, shown, strict=True))
+    population = (
+        f"{name} = {lane[program.rows['parameters'] + i]:.6g}"
+        for i, name in enumerate(model.parameters)
+    )
+    replicate = lane.view(np.int64)[program.rows["replicates"]]
+    return SimulationError(
+        f"The simulation failed for subject {subject} in replicate {replicate} at time "
+        f"{lane[layout.FAULT_TIME]:g} ({place}): {cause}.\n"
+        f"Individual values: {listing(individual, 60) or 'none'}.\n"
+        f"Parameters: {listing(population, 60) or 'none'}."
+    )
+
+
+def _origin_of_nan(node: Expression, values: dict[Expression, Any]) -> str | None:
+    """Follow a NaN down to the operation that made it."""
+    while np.isnan(values[node]):
+        operands = node.operands[:2] if node.operation == "power" else node.operands
+        if node.operation == "choose" and not np.isnan(values[operands[0]]):
+            operands = (operands[1 if values[operands[0]] else 2],)
+        if failed := [operand for operand in operands if np.isnan(values[operand])]:
+            node = failed[0]
+        elif node.operation == "unset":
+            return f"no branch of the model assigns {node.value} for this record"
+        elif node.operation == "positive":
+            return f"a volume is {values[operands[0]]:.6g}, and must be positive"
+        elif operands:
+            shown = ", ".join(f"{values[operand]:.6g}" for operand in operands)
+            return f"{node.operation}({shown}) is not a number"
+        else:
+            break
+    return None

@@ -1,0 +1,154 @@
+"""A model laid out in a frame, with its generated code and solver compiled."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bqlsim.engine import sparsity
+from bqlsim.engine.codegen import OBSERVATION, STAGES, Generator
+from bqlsim.engine.parameters import ParameterSpace
+from bqlsim.engine.randomness import effect_replacements, residual_model, whole_draws
+from bqlsim.engine.structure import CLOSED_FORM, analyse
+from bqlsim.model.expression import ZERO, Expression, at_zero, leaf, substitute
+from bqlsim.model.model import Model
+from bqlsim_kernels import layout
+
+
+def program_for(model: Model, switched: Iterable[int] = (), solver: str | None = None) -> "Program":
+    """`switched` are the compartments that the study turns off at some time."""
+    key = (frozenset(switched), solver)
+    if key not in model.compiled:
+        model.compiled[key] = Program(model, *key)
+    program: Program = model.compiled[key]
+    return program
+
+
+class Program:
+    """Everything about a simulation that depends on neither the study nor parameter values."""
+
+    def __init__(self, model: Model, switched: frozenset[int], solver: str | None) -> None:
+        self.model = model
+        rates = tuple(
+            rate * leaf("switched_on", i) if i in switched else rate
+            for i, rate in enumerate(model.derivatives)
+        )
+        self.structure = analyse(model, rates, solver)
+        self.parameters = ParameterSpace(model)
+        self.effects = effect_replacements(model.blocks)
+        self.residual = residual_model(model, substitute([model.y], self.effects)[0])
+        self.occasion_blocks = [block for block in model.blocks if block.level == "occasion"]
+        self.occasion_sizes = np.array(
+            [whole_draws(len(block.names)) for block in self.occasion_blocks], dtype=np.int64
+        )
+        self.subject_effects = [n for b in model.blocks if b.level == "subject" for n in b.names]
+
+        self.rows: dict[str, int] = {}
+        free_row = self._place_inputs()
+        kept = self._kept_values()
+        self.individual_values = list(kept.values())
+        kept = dict(zip(kept, substitute(kept.values(), self.effects), strict=True))
+        generator = Generator(free_row, self._locate, kept.values())
+        for row, value in kept.items():
+            generator.keep(row, value)
+        generator.write(OBSERVATION, f"frame[{layout.Y}]", self.residual.y)
+        self.source = generator.source()
+        self.data, self.individual_data = list(generator.data), sorted(generator.individual_data)
+        self.constants = np.zeros(generator.next_row)
+        self.constants[list(generator.constants)] = list(generator.constants.values())
+
+        states = self.structure.states
+        self._indices, self._power_entries = sparsity.linear_programs(
+            list(self.structure.matrix), states
+        )
+        ladder = layout.LADDER_LEVELS * self._power_entries
+        self.scratch_rows = 1 + layout.LINEAR_VECTORS * states + ladder
+
+    def _place_inputs(self) -> int:
+        sizes = dict.fromkeys(layout.COMPARTMENT_BLOCKS, len(self.model.compartments) + 1) | {
+            "parameters": len(self.parameters.names),
+            "given": len(self.subject_effects),
+            "replicates": 1,
+            "subject_normals": whole_draws(len(self.subject_effects)),
+            "occasion_normals": int(self.occasion_sizes.sum()),
+            "residual_normals": whole_draws(self.residual.stride),
+            "matrix": len(self.structure.matrix),
+            "closed_form": layout.CLOSED_FORM_ROWS,
+        }
+        row = layout.AMOUNTS
+        for name, size in sizes.items():
+            self.rows[name], row = row, row + size
+        return row
+
+    def _kept_values(self) -> dict[int, Expression]:
+        """The rows that the dosing code and the solver read."""
+        structure, modifiers = self.structure, self.model.modifiers
+        typical_lags = at_zero(modifiers["lag"], "subject_effect", "occasion_effect")
+        blocks = {
+            **{
+                kind: [values[i] for i in structure.order]
+                for kind, values in (modifiers | {"typical_lag": tuple(typical_lags)}).items()
+            },
+            "source": structure.sources,
+            "matrix": structure.matrix.values(),
+        }
+        return {
+            layout.LEAST_RATE: structure.least_rate,
+            **{self.rows[k] + i: x for k, values in blocks.items() for i, x in enumerate(values)},
+            **{self.rows["closed_form"] + i: x for i, x in structure.closed_form.items()},
+        }
+
+    def row_of(self, node: Expression) -> int:
+        """The frame's row for a leaf that the kernels supply."""
+        match node.operation:
+            case "parameter":
+                return self.rows["parameters"] + self.parameters.names.index(node.value)
+            case "amount":
+                compartment = self.model.compartments.index(node.value)
+                return layout.AMOUNTS + self.structure.order.index(compartment)
+            case "given_effect":
+                return int(self.rows["given"] + node.value)
+        return int(self.rows[node.operation + "s"] + node.value)
+
+    def _locate(self, node: Expression) -> str:
+        if node.operation == "residual_normal":
+            return f"rows[{node.value}]"
+        return f"frame[{self.row_of(node)}]"
+
+    @cached_property
+    def _callbacks(self) -> dict[str, Any]:
+        # Numba is imported only here, so that loading and validating stay quick.
+        from bqlsim_kernels import closed_form, compilation, linear, memory
+
+        module = compilation.load_generated(self.source)
+        callbacks = {
+            stage: compilation.callback(getattr(module, stage), memory.STAGE_SIGNATURE)
+            for stage in STAGES
+        }
+        general, structure = linear.solver(), self.structure
+        if structure.solver != CLOSED_FORM:
+            return callbacks | general
+        callbacks |= {f"general_{name}": general[name] for name in ("advance", "repeat")}
+        size = structure.states - structure.has_depot
+        return callbacks | closed_form.solver(size, structure.has_depot)
+
+    def machine(self) -> Any:
+        """A new description of this program for the kernels. Compiles what is not cached."""
+        fields: dict[str, Any] = {
+            **self.rows,
+            **{name: callback.address for name, callback in self._callbacks.items()},
+            **{name: indices.ctypes.data for name, indices in self._indices.items()},
+            "compartments": len(self.model.compartments),
+            "states": self.structure.states,
+            "power_entries": self._power_entries,
+            "subject_effects": len(self.subject_effects),
+            "residual_stride": self.residual.stride,
+            "has_source": any(source is not ZERO for source in self.structure.sources),
+            "forward": self.model.covariates == "forward",
+            "least_result": np.finfo(float).min if self.model.scale == "linear" else -np.inf,
+        }
+        machine = np.zeros(1, dtype=layout.MACHINE)
+        for name, value in fields.items():
+            machine[name] = value
+        return machine

@@ -1,0 +1,74 @@
+"""Writes a model's random effects in terms of the standard normals that the kernels draw."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bqlsim.model.calculus import are_linear, derivatives
+from bqlsim.model.effects import EffectBlock
+from bqlsim.model.expression import (
+    ZERO,
+    Expression,
+    Varies,
+    apply,
+    at_zero,
+    choose,
+    leaf,
+    leaves,
+    substitute,
+    total,
+)
+from bqlsim.model.model import Model
+
+
+def factor_name(block: EffectBlock, row: int, column: int) -> str:
+    """An entry of a Cholesky factor is a parameter like any other, under this name."""
+    return f"factor of {block.term(row, column)}"
+
+
+def whole_draws(normals: int) -> int:
+    """Normals come four at a time."""
+    return 4 * math.ceil(normals / 4)
+
+
+def effect_replacements(blocks: Sequence[EffectBlock]) -> dict[Expression, Expression]:
+    """Each effect as its row of the Cholesky factor times the normals of its level."""
+    replacements = {}
+    used = dict.fromkeys(("subject", "occasion", "residual"), 0)
+    for block in blocks:
+        first = used[block.level]
+        for i, name in enumerate(block.names):
+            effect = total(
+                leaf("parameter", factor_name(block, i, j))
+                * leaf(f"{block.level}_normal", first + j)
+                for j in range(0 if block.correlated else i, i + 1)
+            )
+            if block.level == "subject":
+                effect += leaf("given_effect", first + i)
+            replacements[leaf(f"{block.level}_effect", name)] = effect
+        size = len(block.names)
+        used[block.level] += whole_draws(size) if block.level == "occasion" else size
+    return replacements
+
+
+@dataclass(frozen=True)
+class Residual:
+    y: Expression
+    stride: int  # normals set aside per sample
+
+
+def residual_model(model: Model, y: Expression) -> Residual:
+    """`y`, given in terms of normals, with as few draws per sample as its distribution allows."""
+    normals = leaves([y], "residual_normal")
+    (mean,) = at_zero([y], "residual_normal")
+    if len(normals) > 1 and are_linear([y], Varies.RESIDUAL):
+        slopes = [derivatives([y], normal)[0] for normal in normals]
+        sd = apply("sqrt", total(slope * slope for slope in slopes))
+        y, normals = mean + sd * leaf("residual_normal", 0), normals[:1]
+    else:
+        normals.sort(key=lambda normal: normal.value)
+        (y,) = substitute([y], {z: leaf("residual_normal", i) for i, z in enumerate(normals)})
+    if model.scale != "linear" and mean is not ZERO:
+        # A zero prediction is BQL, even where an error such as sd / prediction is infinite.
+        y = choose(apply("equal", mean, -math.inf), mean, y)
+    return Residual(y, len(normals) if len(normals) <= 2 else whole_draws(len(normals)))

@@ -1,0 +1,119 @@
+"""What the equations say about how to solve them."""
+
+import itertools
+from dataclasses import dataclass, field
+from functools import reduce
+
+from bqlsim.errors import InputError
+from bqlsim.model.calculus import are_linear, derivatives
+from bqlsim.model.expression import ZERO, Expression, Varies, apply, at_zero, leaf, leaves
+from bqlsim.model.model import Model
+from bqlsim.model.polynomial import Polynomial
+from bqlsim_kernels import layout
+
+CLOSED_FORM, LINEAR = "closed form", "matrix exponential"
+
+Entries = dict[tuple[int, int], Expression]
+_Matrix = dict[tuple[int, int], Polynomial]
+_NOTHING = Polynomial({})
+
+
+@dataclass(frozen=True)
+class Structure:
+    """Indices count compartments in the engine's order, which `order` gives."""
+
+    solver: str
+    order: tuple[int, ...]  # the model's compartments: first the `states` that y depends on
+    states: int
+    matrix: Entries  # the rate matrix's non-zero entries
+    sources: tuple[Expression, ...]
+    least_rate: Expression
+    has_depot: bool = False
+    closed_form: dict[int, Expression] = field(default_factory=dict)  # by row
+
+
+def analyse(model: Model, rates: tuple[Expression, ...], solver: str | None = None) -> Structure:
+    """Choose the fastest solver for these rates of change, unless a test asks for another."""
+    live = _compartments_that_matter(model, rates)
+    amounts = [leaf("amount", name) for name in model.compartments]
+    wanted = [rates[i] for i in live]
+    if not are_linear(wanted, Varies.STATE) or any(x.varies & Varies.TIME for x in wanted):
+        raise InputError(f"{model.source}: only linear equations can be solved.")
+    matrix = {
+        (row, column): polynomial
+        for column in live
+        for row, entry in zip(live, derivatives(wanted, amounts[column]), strict=True)
+        if (polynomial := Polynomial.of(entry)).terms
+    }
+    shape = _closed_form_shape(live, matrix) if solver is None else None
+    live, has_depot = shape or (live, False)
+    matrix = {(live.index(row), live.index(column)): x for (row, column), x in matrix.items()}
+    return Structure(
+        solver=CLOSED_FORM if shape else LINEAR,
+        order=(*live, *(i for i in range(len(rates)) if i not in live)),
+        states=len(live),
+        matrix={index: matrix[index].expression() for index in sorted(matrix)},
+        sources=tuple(at_zero([rates[i] for i in live], "amount")),
+        least_rate=_least_rate(matrix, len(live)),
+        has_depot=has_depot,
+        closed_form=_closed_form_inputs(matrix, len(live) - has_depot, has_depot) if shape else {},
+    )
+
+
+def _compartments_that_matter(model: Model, rates: tuple[Expression, ...]) -> list[int]:
+    """Those that y can depend on. An unobserved AUC or urine compartment needs no solving."""
+    live: set[int] = set()
+    readers = [model.y]
+    while readers:
+        read = {model.compartments.index(node.value) for node in leaves(readers, "amount")}
+        readers = [rates[i] for i in read - live]
+        live |= read
+    return sorted(live)
+
+
+def _closed_form_shape(live: list[int], matrix: _Matrix) -> tuple[list[int], bool] | None:
+    """The compartments as central, peripherals and perhaps depot, if the pattern is that."""
+    flows = {index for index in matrix if index[0] != index[1]}
+    for central, depot in itertools.product(live[:4], [None, *live[:4]]):
+        peripherals = [i for i in live if i not in (central, depot)]
+        expected = {pair for p in peripherals for pair in ((p, central), (central, p))}
+        if depot is not None:
+            expected.add((central, depot))
+        if len(peripherals) <= 2 and flows == expected:
+            return [central, *peripherals, *([] if depot is None else [depot])], depot is not None
+    return None
+
+
+def _closed_form_inputs(matrix: _Matrix, size: int, has_depot: bool) -> dict[int, Expression]:
+    outflow = [-matrix.get((i, i), _NOTHING) for i in range(size + has_depot)]
+    inputs = {layout.OUTFLOW + i: outflow[i] for i in range(size)}
+    for i in range(1, size):
+        inputs[layout.TO_PERIPHERAL + i] = matrix[i, 0]
+        inputs[layout.FROM_PERIPHERAL + i] = matrix[0, i]
+    if has_depot:
+        inputs[layout.DEPOT_OUTFLOW], inputs[layout.DEPOT_TRANSFER] = outflow[size], matrix[0, size]
+    minors = [outflow[0] * outflow[i] - matrix[i, 0] * matrix[0, i] for i in range(1, size)]
+    if size == 2:
+        inputs[layout.DETERMINANT] = minors[0]
+    if size == 3:
+        exchange = matrix[2, 0] * matrix[0, 2] * outflow[1]
+        inputs[layout.DETERMINANT] = minors[0] * outflow[2] - exchange
+        inputs[layout.MINOR_SUM] = minors[0] + minors[1] + outflow[1] * outflow[2]
+    return {row: polynomial.expression() for row, polynomial in inputs.items()}
+
+
+def _least_rate(matrix: _Matrix, states: int) -> Expression:
+    """The smallest of the rate constants that are written as leaving a compartment."""
+    constants = []
+    for column in range(states):
+        outflow = -matrix.get((column, column), _NOTHING)
+        if outflow.is_written_positive:
+            transfers = [
+                entry
+                for (row, source), entry in matrix.items()
+                if source == column != row and entry.terms.items() <= outflow.terms.items()
+            ]
+            elimination = outflow - sum(transfers, _NOTHING)
+            constants += [x for x in (*transfers, elimination) if x.is_written_positive]
+    distinct = list(dict.fromkeys(polynomial.expression() for polynomial in constants))
+    return reduce(lambda a, b: apply("minimum", a, b), distinct or [ZERO])

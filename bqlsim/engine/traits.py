@@ -1,0 +1,40 @@
+"""What a model implies for how its samples are counted."""
+
+from typing import Any
+
+import numpy as np
+
+from bqlsim.engine.binding import Binding
+from bqlsim.model.expression import ZERO, Expression, Varies, at_zero, evaluate, leaves
+
+
+def analyte_columns(binding: Binding) -> list[str]:
+    """The study columns that decide which compartments a sample measures."""
+    names = []
+    for node in leaves([binding.model.y], "choose"):
+        test, *branches = node.operands
+        read = [set(leaves([branch], "amount")) for branch in branches]
+        if test.varies == Varies.DATA and all(read) and read[0] != read[1]:
+            names += [x.value for x in leaves([test], "column")]
+            names += [x.value[0] for x in leaves([test], "has_text")]
+    return [column for name in dict.fromkeys(names) if (column := binding.columns[name])]
+
+
+def has_baseline(binding: Binding, rows: Any, limits: Any) -> bool:
+    """Whether the model predicts something before any dose, at any of these samples."""
+    model = binding.model
+    at_rest = [*model.modifiers["initial"], *at_zero(model.derivatives, "amount", "last_dose")]
+    if not model.compartments or any(value is not ZERO for value in at_rest):
+        return True
+
+    def value_of(node: Expression) -> Any:
+        if node.varies == Varies.DATA:
+            return binding.values(node)[rows]
+        if node.operation == "parameter":
+            return np.float64(model.parameters[node.value])
+        # A trace, not zero, so that a guard against log(0) is not taken for a baseline.
+        return np.float64(1e-100 if node.operation == "amount" else 0)
+
+    empty = evaluate([model.y], value_of)[model.y]
+    hundredth = {"linear": limits / 100, "log": limits - np.log(100), "log10": limits - 2}
+    return bool(np.any(empty > hundredth[model.scale]))

@@ -1,0 +1,1 @@
+"""The model language: from a file to expressions, and algebra on those."""

@@ -1,0 +1,57 @@
+"""Blocks of jointly normal random effects."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Level = Literal["subject", "occasion", "residual"]
+
+# Estimates printed to six digits can leave a singular correlation matrix this far from valid.
+_ROUNDING = 1e-5
+
+
+@dataclass(frozen=True)
+class EffectBlock:
+    level: Level
+    names: tuple[str, ...]
+    covariance: NDArray[np.float64]
+    correlated: bool  # whether the off-diagonal terms are part of the model
+    column: str | None = None  # what tells occasions apart
+
+    @property
+    def entries(self) -> list[tuple[int, int]]:
+        """The (row, column) pairs of the lower triangle that may be non-zero."""
+        size = len(self.names)
+        return [(i, j) for i in range(size) for j in range(i + 1) if self.correlated or i == j]
+
+    def term(self, row: int, column: int) -> str:
+        if row == column:
+            return f"var({self.names[row]})"
+        return f"cov({self.names[column]},{self.names[row]})"
+
+
+def _correlations(covariances: NDArray[np.float64]) -> tuple[NDArray[np.float64], ...]:
+    sds = np.sqrt(np.abs(np.diagonal(covariances, axis1=-2, axis2=-1)))
+    safe = np.where(sds > 0, sds, 1e-100)  # any covariance with a constant then stands out
+    return covariances / safe[..., :, None] / safe[..., None, :], sds
+
+
+def are_valid(covariances: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Which of a stack of symmetric matrices are positive semi-definite."""
+    return np.asarray(np.linalg.eigvalsh(_correlations(covariances)[0])[..., 0] >= -_ROUNDING)
+
+
+def cholesky(covariances: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Lower factors of a stack of valid matrices. Unlike LAPACK's, they may be singular."""
+    remaining, sds = _correlations(covariances)
+    values, vectors = np.linalg.eigh(remaining)
+    repaired = (vectors * np.maximum(values, 0)[:, None, :]) @ vectors.swapaxes(1, 2)
+    remaining = np.where(values[:, :1, None] < -1e-14, repaired, remaining)
+    factors = np.zeros_like(remaining)
+    for j in range(remaining.shape[-1]):
+        pivot = remaining[:, j, j, None]
+        factors[:, j:, j] = remaining[:, j:, j] / np.sqrt(np.where(pivot > 1e-12, pivot, np.inf))
+        remaining = remaining - factors[:, :, j, None] * factors[:, None, :, j]
+    return factors * sds[:, :, None]

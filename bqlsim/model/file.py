@@ -1,0 +1,215 @@
+"""Reads and validates a model file."""
+
+import keyword
+import math
+import os
+import re
+import tomllib
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bqlsim.errors import InputError, suggestion
+from bqlsim.files import decode, read_bytes
+from bqlsim.model.effects import EffectBlock, Level, are_valid
+from bqlsim.model.equations import MODIFIERS, Block, Translator, Variables, compartments_in
+from bqlsim.model.expression import in_order, leaf, substitute
+from bqlsim.model.model import Model
+from bqlsim.model.named import NAMED_MODELS
+
+MOST_BYTES, MOST_COMPARTMENTS, MOST_EFFECTS, MOST_OPERATIONS = 250_000, 100, 500, 10_000
+
+_LEVELS: dict[str, Level] = {
+    "between_subject": "subject",
+    "between_occasion": "occasion",
+    "residual": "residual",
+}
+_CHOICES = {"scale": ("linear", "log", "log10"), "covariates": ("backward", "forward")}
+_EQUATIONS = ("individual", "dynamics", "observation")
+_KEYS = (*_EQUATIONS, "parameters", *_LEVELS, *_CHOICES)
+_SPREADS = ("covariance", "variance", "sd")
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Read a model file (TOML)."""
+    return parse_model(decode(read_bytes(Path(path), MOST_BYTES), path), str(path))
+
+
+def parse_model(text: str, source: str = "the model") -> Model:
+    """Build a model from the text of a model file. Messages call it `source`."""
+    file = _File.parse(text, source)
+    parameters, blocks = _parameters(file), _effect_blocks(file)
+    equations = {key: _equations(file, key) for key in _EQUATIONS}
+    compartments = compartments_in(equations["dynamics"])
+    file.check_size("dynamics", len(compartments), MOST_COMPARTMENTS, "compartments")
+
+    declared = [
+        *((name, "parameter") for name in parameters),
+        *((name, f"{block.level}_effect") for block in blocks for name in block.names),
+        *((name, "amount") for name in compartments),
+    ]
+    _check_names(file, [name for name, _ in declared])
+    inputs: Variables = {name: leaf(kind, name) for name, kind in declared}
+    translator = Translator(dict(inputs), compartments)
+    for block in equations.values():
+        translator.run(block)
+    values = translator.variables
+    if "y" not in values:
+        raise file.error("observation", "`observation` must assign y, the simulated result.")
+    file.check_size("individual", len(in_order(values.values())), MOST_OPERATIONS, "operations")
+
+    assigned = {k: v for k, v in values.items() if isinstance(k, str) and inputs.get(k) is not v}
+    at_record = substitute([values["y"], *assigned.values()], {leaf("time"): leaf("record_time")})
+    occasions = {block.column: file.place("column") for block in blocks if block.column}
+    return Model(
+        text=text,
+        source=source,
+        parameters=parameters,
+        blocks=blocks,
+        compartments=tuple(compartments),
+        derivatives=tuple(values["d_dt", name] for name in compartments),
+        modifiers={
+            kind: tuple(values.get((kind, name), default) for name in compartments)
+            for kind, default in MODIFIERS.items()
+        },
+        y=at_record[0],
+        variables=dict(zip(assigned, at_record[1:], strict=True)),
+        scale=file.content.get("scale", "linear"),
+        covariates=file.content.get("covariates"),
+        column_places=occasions | translator.column_places,
+    )
+
+
+@dataclass(frozen=True)
+class _File:
+    text: str
+    source: str
+    content: dict[str, Any]
+
+    @staticmethod
+    def parse(text: str, source: str) -> "_File":
+        try:
+            file = _File(text, source, tomllib.loads(text))
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{source} is not a valid model file (TOML): {error}") from None
+        file.check_keys(file.content, _KEYS)
+        for key, choices in _CHOICES.items():
+            if (value := file.content.get(key, choices[0])) not in choices:
+                raise file.error(key, f"{key} = {value!r}. {suggestion(str(value), choices)}")
+        return file
+
+    def find(self, word: str, start: int = 0) -> int:
+        """Where a key, table or name is written. The TOML parser keeps no positions."""
+        escaped = re.escape(word)
+        for pattern in (rf"""^[ \t\["']*{escaped}["']?[ \t]*[=\]]""", rf"\b{escaped}\b"):
+            if found := re.compile(pattern, re.MULTILINE).search(self.text, start):
+                return found.start()
+        return start
+
+    def line(self, word: str, start: int = 0) -> int:
+        return self.text.count("\n", 0, self.find(word, start)) + 1
+
+    def place(self, word: str, start: int = 0) -> str:
+        return f"{self.source}, line {self.line(word, start)}"
+
+    def error(self, word: str, message: str, start: int = 0) -> InputError:
+        return InputError(f"{self.place(word, start)}: {message}")
+
+    def check_keys(self, table: dict[str, Any], known: tuple[str, ...], start: int = 0) -> None:
+        for key in (key for key in table if key not in known):
+            hint = "Move it above the first table." if key in _KEYS else suggestion(key, known)
+            raise self.error(key, f"unknown key {key!r}. {hint}", start)
+
+    def check_size(self, key: str, size: int, most: int, what: str) -> None:
+        if size > most:
+            raise self.error(key, f"the model has {size:,} {what}; the limit is {most:,}.")
+
+
+def _is_number(value: object) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e308  # type: ignore[arg-type]
+
+
+def _parameters(file: _File) -> dict[str, float]:
+    table = file.content.get("parameters", {})
+    if not isinstance(table, dict):
+        raise file.error("parameters", "write [parameters], then one `name = value` per line.")
+    for name, value in table.items():
+        if not _is_number(value):
+            hint = "Move it above the first table." if name in _KEYS else "Give a finite number."
+            message = f"parameter {name} = {str(value)[:40]!r} is not a number. {hint}"
+            raise file.error(name, message, file.find("parameters"))
+    return {name: float(value) for name, value in table.items()}
+
+
+def _check_names(file: _File, names: list[str]) -> None:
+    for name, uses in Counter(names).items():
+        if not name.isidentifier() or keyword.iskeyword(name) or name == "t":
+            raise file.error(name, f"{name!r} cannot be used as a name. Choose another.")
+        if uses > 1:
+            message = f"{name!r} names more than one parameter, effect or compartment. Rename one."
+            raise file.error(name, message)
+
+
+def _equations(file: _File, key: str) -> Block:
+    text = file.content.get(key, "")
+    if not isinstance(text, str):
+        raise file.error(key, f"`{key}` must be text: put its equations in triple quotes.")
+    if key == "dynamics" and text.strip() and "=" not in text:
+        if text.strip() not in NAMED_MODELS:
+            hint = suggestion(text.strip(), NAMED_MODELS)
+            raise file.error(key, f"unknown dynamics {text[:60]!r}. {hint}")
+        text = NAMED_MODELS[text.strip()]
+    # TOML drops a line break that directly follows the opening quotes.
+    opens_a_line = re.match(r".*?=[ \t]*(\"{3}|'{3})\n", file.text[file.find(key) :]) is not None
+    return Block(key, text, file.source, file.line(key) + opens_a_line)
+
+
+def _effect_blocks(file: _File) -> tuple[EffectBlock, ...]:
+    blocks = []
+    for key, level in _LEVELS.items():
+        tables, start = file.content.get(key, []), 0
+        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+            raise file.error(key, f"start each block with [[{key}]], in double brackets.")
+        for table in tables:
+            start = file.find(key, start) + len(key)
+            blocks.append(_effect_block(file, level, table, start))
+    size = sum(len(block.names) for block in blocks)
+    file.check_size("names", size, MOST_EFFECTS, "random effects")
+    return tuple(blocks)
+
+
+def _effect_block(file: _File, level: Level, table: dict[str, Any], start: int) -> EffectBlock:
+    file.check_keys(table, ("names", *_SPREADS, *["column"] * (level == "occasion")), start)
+    names, column = table.get("names"), table.get("column")
+    if not names or not isinstance(names, list) or not all(isinstance(n, str) for n in names):
+        raise file.error("names", 'each block needs a list such as names = ["eta_cl"].', start)
+    file.check_size("names", len(names), MOST_EFFECTS, "random effects")
+    if level == "occasion" and not isinstance(column, str):
+        raise file.error("names", 'say what tells occasions apart, as in column = "OCC".', start)
+    given = [key for key in _SPREADS if key in table]
+    if len(given) != 1:
+        raise file.error("names", "give exactly one of covariance, variance and sd.", start)
+
+    key, size = given[0], len(names)
+    shape = (size, size) if key == "covariance" else (size,)
+    cells = np.array(table[key], dtype=object)
+    if cells.shape != shape or not all(map(_is_number, cells.flat)):
+        wanted = f"{size} lists of {size}" if key == "covariance" else f"a list of {size}"
+        raise file.error(key, f"{key} must be {wanted} finite numbers, to match names.", start)
+    values = cells.astype(float)
+    if key != "covariance":
+        if not 0 <= values.min() <= values.max() < math.sqrt(1e308):
+            raise file.error(key, f"{key} = {table[key]} must not be negative or huge.", start)
+        values = np.diag(values**2 if key == "sd" else values)
+    elif not np.allclose(values, values.T, rtol=1e-9, atol=0):
+        raise file.error(key, "the covariance must be symmetric. Fill in both triangles.", start)
+    elif not are_valid(values):
+        message = (
+            f"the covariance of {', '.join(names)} is not positive semi-definite. Check that "
+            "variances are not negative, and that correlations were not entered as covariances."
+        )
+        raise file.error(key, message, start)
+    return EffectBlock(level, tuple(names), values, key == "covariance", column)

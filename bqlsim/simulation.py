@@ -1,0 +1,74 @@
+"""Predictions and raw simulated values, for every sample record."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from bqlsim.engine.binding import Binding
+from bqlsim.engine.design import Observations
+from bqlsim.engine.engine import Engine, Job
+from bqlsim.engine.runner import (
+    MOST_REPLICATES,
+    run_chunks,
+    seed_to_use,
+    threads_to_use,
+    whole_number,
+)
+from bqlsim.model.model import Model
+from bqlsim.study.study import Study
+from bqlsim.study.table import Floats
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def engine_for_all_samples(model: Model, study: Study, solver: str | None = None) -> Engine:
+    observed = Observations(np.flatnonzero(study.results.is_sample))
+    return Engine(Binding(model, study), observed, solver)
+
+
+def typical_values(engine: Engine) -> Floats:
+    """`y` with every random term at zero, at the engine's observed records."""
+    space = engine.program.parameters
+    job = Job(0, space.without_variability(space.default), values=True)
+    (chunk,) = run_chunks(engine, job, 0, 1, threads=1)
+    return np.array(chunk.values[0])
+
+
+def predict(model: Model, study: Study) -> pl.DataFrame:
+    """Each sample's typical prediction: row, id, time and pred."""
+    engine = engine_for_all_samples(model, study)
+    rows = engine.observed.rows
+    identity = {"row": rows, "id": study.ids[rows], "time": study.events.time[rows]}
+    return pl.DataFrame(identity | {"pred": typical_values(engine)})
+
+
+def simulate(
+    model: Model,
+    study: Study,
+    *,
+    replicates: int = 100,
+    seed: int | None = None,
+    threads: int | None = None,
+) -> "pa.RecordBatchReader":
+    """Uncensored results as a stream of Arrow batches: replicate, row and y.
+
+    Iterate over it, or call `read_all()`. The schema's metadata holds the seed.
+    """
+    import pyarrow as pa
+
+    replicates = whole_number("replicates", replicates, 1, MOST_REPLICATES)
+    engine, threads = engine_for_all_samples(model, study), threads_to_use(threads)
+    job = Job(seed_to_use(seed), engine.program.parameters.default, values=True)
+    fields = {"replicate": pa.int64(), "row": pa.int64(), "y": pa.float64()}
+    schema, rows = pa.schema(fields, metadata={"seed": str(job.seed)}), engine.observed.rows
+
+    def batches() -> Iterator["pa.RecordBatch"]:
+        for chunk in run_chunks(engine, job, 0, replicates, threads):
+            numbers = chunk.first + np.arange(len(chunk.counts))
+            columns = [numbers.repeat(len(rows)), np.tile(rows, len(numbers)), chunk.values.ravel()]
+            yield pa.record_batch(columns, schema=schema)
+
+    return pa.RecordBatchReader.from_batches(schema, batches())

@@ -1,0 +1,74 @@
+"""A check prepared once, for programs that want counts often."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from bqlsim.engine.binding import Binding
+from bqlsim.engine.design import Observations
+from bqlsim.engine.engine import Engine, Job
+from bqlsim.engine.runner import (
+    MOST_REPLICATES,
+    run_chunks,
+    seed_to_use,
+    threads_to_use,
+    whole_number,
+)
+from bqlsim.engine.traits import analyte_columns, has_baseline
+from bqlsim.model.model import Model
+from bqlsim.plan import make_plan
+from bqlsim.stats.groups import Names
+from bqlsim.study.study import Study
+
+
+class Simulator:
+    """Simulates BQL counts in the groups of a check. Its options are those of `check`."""
+
+    def __init__(
+        self,
+        model: Model,
+        study: Study,
+        *,
+        bins: Sequence[float] | None = None,
+        by: Names = None,
+        predose: bool | None = None,
+    ) -> None:
+        binding, samples = Binding(model, study), study.samples
+        if predose is None:
+            predose = has_baseline(binding, samples["row"].to_numpy(), samples["limit"].to_numpy())
+        dvid = study.roles["dvid"]
+        self.plan = make_plan(
+            study, bins, by, [dvid] if dvid else analyte_columns(binding), predose
+        )
+        counted = self.plan.counted
+        observed = Observations(*(counted[name].to_numpy() for name in ("row", "limit", "group")))
+        self.engine = Engine(binding, observed)
+        self.notes = self.plan.notes
+        if model.covariates is None and self.engine.design.covariates_change:
+            self.notes += (
+                "Covariates change over time, and each interval takes the values of the record "
+                'that ends it (covariates = "backward", as in NONMEM).',
+            )
+
+    @property
+    def groups(self) -> pl.DataFrame:
+        """What each column of `counts` is: the `by` columns, the bin and its sample size."""
+        groups = self.plan.groups
+        return groups.keys.with_columns(n=groups.sizes)
+
+    def counts(
+        self,
+        replicates: int = 1000,
+        seed: int | None = None,
+        threads: int | None = None,
+        parameters: Mapping[str, float] | None = None,
+    ) -> NDArray[np.int64]:
+        """BQL counts, replicates x groups. `parameters` replaces values for this call only."""
+        replicates = whole_number("replicates", replicates, 1, MOST_REPLICATES)
+        job = Job(seed_to_use(seed), self.engine.program.parameters.table(parameters))
+        counts = np.empty((replicates, self.engine.groups), dtype=np.int64)
+        for chunk in run_chunks(self.engine, job, 0, replicates, threads_to_use(threads)):
+            counts[chunk.first : chunk.first + len(chunk.counts)] = chunk.counts
+        return counts

@@ -1,0 +1,74 @@
+"""The groups in which samples are counted, and their margins."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from bqlsim.errors import InputError, suggestion
+from bqlsim.stats.histograms import Counts
+
+BIN = ("bin_start", "bin_end")
+
+Names = str | Sequence[str] | None
+
+
+def as_names(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))
+
+
+def number_rows(keys: pl.DataFrame) -> tuple[pl.DataFrame, NDArray[np.int64]]:
+    """The distinct rows, sorted, and each row's number among them."""
+    order = keys.select(pl.arg_sort_by(keys.get_columns(), nulls_last=True)).to_series()
+    ordered = keys[order]
+    is_new = ordered.to_struct().is_first_distinct()
+    numbers = np.empty(keys.height, dtype=np.int64)
+    numbers[order.to_numpy()] = is_new.cum_sum().to_numpy() - 1
+    return ordered.filter(is_new), numbers
+
+
+@dataclass(frozen=True)
+class Margin:
+    """A pooling of the groups into rows."""
+
+    keys: pl.DataFrame
+    row_of_group: NDArray[np.int64]
+
+    def pool(self, counts: Counts) -> Counts:
+        """Sum the last axis, which runs over the groups, into this margin's rows."""
+        order = np.argsort(self.row_of_group, kind="stable")
+        starts = np.searchsorted(self.row_of_group[order], np.arange(self.keys.height))
+        return np.add.reduceat(counts[..., order], starts, axis=-1, dtype=np.int32)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Each stratum crossed with each bin that has samples."""
+
+    keys: pl.DataFrame  # the `by` columns, bin_start and bin_end; sorted
+    analytes: tuple[str, ...]  # the `by` columns that no margin pools over
+    sizes: Counts
+    observed: Counts | None  # None for a planned design
+
+    @property
+    def by(self) -> list[str]:
+        return self.keys.columns[: -len(BIN)]
+
+    def margin(self, by: Names = None, binned: bool = True) -> Margin:
+        names = self.by if by is None else [self._find(name) for name in as_names(by)]
+        names = [name for name in self.analytes if name not in names] + names
+        keys = self.keys.select(pl.nth([self.keys.columns.index(n) for n in (*names, *BIN)]))
+        if not binned:
+            keys = keys.with_columns(pl.col("bin_start").min(), pl.col("bin_end").max())
+        return Margin(*number_rows(keys))
+
+    def _find(self, name: str) -> str:
+        matches = [name] if name in self.by else [c for c in self.by if c.lower() == name.lower()]
+        if not matches:
+            raise InputError(
+                f"The check was not grouped by {name!r}. Add it to `by` and run it again. "
+                + suggestion(name, self.by)
+            )
+        return matches[0]

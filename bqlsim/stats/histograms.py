@@ -1,0 +1,48 @@
+"""Reference distributions of counts, gathered from a stream in bounded memory."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bqlsim.stats.ranks import QuantileMethod, quantile_position
+
+Counts = NDArray[np.integer[Any]]  # replicates x columns
+
+
+class Histograms:
+    """For each column, how many replicates had each count from 0 to that column's size."""
+
+    def __init__(self, chunks: Iterable[Counts], sizes: Counts) -> None:
+        self.sizes = np.asarray(sizes, dtype=np.int64)
+        self.offsets = np.cumsum(self.sizes + 1) - self.sizes - 1
+        self.frequencies = np.zeros(int((self.sizes + 1).sum()), dtype=np.int64)
+        self.replicates = 0
+        for chunk in chunks:
+            cells = (chunk + self.offsets).ravel()
+            self.frequencies += np.bincount(cells, minlength=len(self.frequencies))
+            self.replicates += len(chunk)
+
+    @cached_property
+    def _cumulative(self) -> NDArray[np.int64]:
+        """Runs on through all columns, each of which adds `replicates`."""
+        return np.cumsum(self.frequencies)
+
+    @cached_property
+    def _counts(self) -> NDArray[np.int64]:
+        return np.arange(len(self.frequencies)) - np.repeat(self.offsets, self.sizes + 1)
+
+    def mean(self) -> NDArray[np.float64]:
+        return np.add.reduceat(self._counts * self.frequencies, self.offsets) / self.replicates
+
+    def ordered(self, rank: Any) -> NDArray[np.int64]:
+        """Each column's count at a rank, from 0, among its sorted replicates."""
+        before = self.replicates * np.arange(len(self.sizes))
+        return np.searchsorted(self._cumulative, before + rank, side="right") - self.offsets
+
+    def quantile(self, probability: float, method: QuantileMethod) -> NDArray[np.float64]:
+        position = quantile_position(probability, self.replicates, method)
+        low, high = self.ordered(int(np.floor(position))), self.ordered(int(np.ceil(position)))
+        return np.asarray(low + (high - low) * (position % 1))

@@ -1,0 +1,17 @@
+"""The three quantile conventions, as ranks in an ordered sample."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+QuantileMethod = Literal["inverted_cdf", "linear", "psn"]
+
+
+def quantile_position(probability: Any, size: Any, method: QuantileMethod) -> NDArray[np.float64]:
+    """Where the quantile lies among `size` ordered values, from 0. A fraction interpolates."""
+    # Rounding keeps 0.95 * 10,000 from landing just above 9,500.
+    if method == "inverted_cdf":
+        return np.asarray(np.maximum(np.ceil(np.round(probability * size, 6)) - 1, 0))
+    position = np.round(probability * (size - 1), 9)
+    return np.asarray(position if method == "linear" else np.floor(position + 0.5))

@@ -1,0 +1,98 @@
+"""A study's records as NONMEM events, validated."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bqlsim.study.roles import Roles
+from bqlsim.study.table import Flags, Floats, Integers, Table
+
+MOST_ADDITIONAL_DOSES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Events:
+    """One entry per record, with zero for a missing dose item."""
+
+    subject: Integers  # its position in the file
+    is_first: Flags  # of its subject
+    time: Floats
+    evid: Floats
+    hidden: Flags  # MDV=1
+    amt: Floats
+    rate: Floats
+    ii: Floats
+    addl: Floats
+    ss: Floats
+
+    @property
+    def is_dose(self) -> Flags:
+        return np.isin(self.evid, (1, 4))
+
+    @property
+    def is_reset(self) -> Flags:
+        return self.evid >= 3
+
+    @property
+    def starts(self) -> Integers:
+        """Each subject's first record, then the number of records."""
+        return np.append(np.flatnonzero(self.is_first), len(self.time))
+
+    def count_so_far(self, counted: Flags) -> Integers:
+        """For each record, how many earlier ones of its subject are `counted`."""
+        before = np.cumsum(counted) - counted
+        return np.asarray(before - before[self.is_first][self.subject])
+
+
+def read_events(table: Table, roles: Roles) -> Events:
+    ids = table.frame[str(roles["id"])]
+    table.refuse(ids.is_null().to_numpy(), roles["id"], "every record needs an ID. Fill it in.")
+    is_first = (ids != ids.shift()).fill_null(True).to_numpy()
+    time = table.numbers(roles["time"])
+    table.refuse(np.isnan(time), roles["time"], "every record needs a time. Fill it in.")
+
+    items = {role: table.numbers(roles[role]) for role in ("amt", "rate", "ii", "addl", "ss")}
+    has_amount = ~np.isnan(items["amt"])
+    items = {role: np.nan_to_num(values) for role, values in items.items()}
+    mdv = np.nan_to_num(table.numbers(roles["mdv"]))
+    table.refuse(~np.isin(mdv, (0, 1)), roles["mdv"], "MDV must be 0 or 1.")
+    evid = table.numbers(roles["evid"])
+    implied = np.where((items["amt"] != 0) | (items["ss"] != 0), 1, 2 * mdv)
+    evid = np.where(np.isnan(evid), implied, evid)
+    table.refuse(~np.isin(evid, range(5)), roles["evid"], "EVID must be 0, 1, 2, 3 or 4.")
+
+    events = Events(np.cumsum(is_first) - 1, is_first, time, evid, mdv == 1, **items)
+    table.refuse(
+        (np.diff(time, prepend=time[0]) < 0) & ~is_first & ~events.is_reset,
+        roles["time"],
+        "time runs backwards. Sort each subject's records, or restart the clock with EVID 3 or 4.",
+    )
+    _check_doses(table, roles, events, has_amount)
+    return events
+
+
+def _check_doses(table: Table, roles: Roles, events: Events, has_amount: Flags) -> None:
+    amt, rate, ii, addl, ss = events.amt, events.rate, events.ii, events.addl, events.ss
+    for role in ("amt", "rate", "ii", "addl", "ss"):
+        problem = f"{role.upper()} must be 0 or empty on a record that is no dose (EVID 1 or 4)."
+        table.refuse((getattr(events, role) != 0) & ~events.is_dose, roles[role], problem)
+    endless = (ss != 0) & (ii == 0) & (amt == 0) & ((rate > 0) | (rate == -1))
+    for bad, role, problem in (
+        (events.is_dose & ~has_amount & ~endless, "amt", "a dose needs an AMT. Fill it in."),
+        (amt < 0, "amt", "a dose cannot be negative."),
+        ((rate < 0) & ~np.isin(rate, (-1, -2)), "rate", "RATE must be positive, 0, -1 or -2."),
+        (ii < 0, "ii", "II cannot be negative."),
+        (
+            (addl < 0) | (addl != np.floor(addl)) | (addl > MOST_ADDITIONAL_DOSES),
+            "addl",
+            f"ADDL must be a whole number from 0 to {MOST_ADDITIONAL_DOSES:,}.",
+        ),
+        ((addl > 0) & (ii <= 1e-12 * np.abs(events.time)), "addl", "ADDL needs a positive II."),
+        (~np.isin(ss, (0, 1, 2)), "ss", "SS must be 0, 1 or 2."),
+        (
+            (ss != 0) & ((ii == 0) | (amt == 0) & (rate > 0)) & ~endless,
+            "ss",
+            "steady state needs AMT and II, or else neither and a RATE for a constant infusion.",
+        ),
+    ):
+        table.refuse(bad, roles[role], problem)

@@ -1,0 +1,1 @@
+"""Numba kernels of bqlsim: arrays in, counts and status codes out."""

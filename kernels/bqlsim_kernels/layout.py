@@ -1,0 +1,135 @@
+"""The memory layout that the kernels and their caller agree on. Imports NumPy only.
+
+A *frame* is the scratch memory of one tile: rows of WIDTH numbers, one lane per replicate.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+# Four AVX2 registers: enough independent work to hide latency, too little to spill much.
+WIDTH = 16
+
+# Rows at fixed places in the frame.
+Y = 0  # the simulated result
+STEP = 1  # how far the solver is to advance each lane
+CLOCK = 2  # each lane's present time
+CYCLES = 3  # how many terms the solver's `repeat` is to sum
+FAULT = 4  # each lane's first Fault, or 0
+FAULT_TIME = 5
+LEAST_RATE = 6  # the smallest of the rate constants that must not be negative
+AMOUNTS = 7  # the first of the rows with one per compartment
+
+# Blocks of one row per compartment, in order. Each has a spare last row: "any compartment".
+COMPARTMENT_BLOCKS = (
+    "amounts",
+    "inflow",  # source plus running infusions
+    "source",  # the model's own zero-order input
+    "initial",
+    "lag",
+    "typical_lag",
+    "bioavailability",
+    "rate",
+    "duration",
+    "dose_time",
+    "dose_amount",
+    "saved",  # amounts set aside while a dosing cycle is worked out
+)
+
+# What happens at a record, in this order.
+UPDATE_BEFORE = 1  # its covariates govern the interval that ends at it
+RESET = 2
+HOLD_TIED_DOSES = 4  # implied doses due at this very time enter after the record
+UPDATE_AFTER = 8  # its covariates govern the interval that starts at it
+DOSE = 16
+SCHEDULED = 32  # the dose may enter later, or more than once
+OBSERVE = 64
+SWITCH_OFF = 128
+
+MODELLED_RATE, MODELLED_DURATION = -1.0, -2.0
+
+RECORD = np.dtype(
+    [
+        *[(name, "f8") for name in ("time", "amount", "rate", "interval", "lower", "upper")],
+        ("flags", "i4"),
+        ("compartment", "i4"),
+        ("additional", "i4"),
+        ("steady_state", "i4"),
+        ("position", "i4"),  # among the subject's non-dose records: the residual's address
+        ("sample", "i4"),  # its place among the observed records
+        ("group", "i4"),  # -1 where it is not counted
+    ],
+    align=True,
+)
+
+# Rows of a pending dose series, and of a running infusion.
+SERIES_ROWS, INFUSION_ROWS = 10, 5
+MAX_INFUSIONS = 1024
+
+# Inputs of the closed form, then its own scratch. Compartment 0 is central, 1 and 2 peripheral.
+OUTFLOW = 0  # three rows: minus the rate matrix's diagonal
+TO_PERIPHERAL = 2  # plus 1 or 2
+FROM_PERIPHERAL = 4  # plus 1 or 2
+DEPOT_OUTFLOW, DEPOT_TRANSFER = 7, 8
+DETERMINANT, MINOR_SUM = 9, 10  # of minus the rate matrix, without the depot
+CLOSED_FORM_INPUTS, CLOSED_FORM_ROWS = 11, 24
+
+LADDER_LEVELS = 96  # of the general linear solver: rate times span may reach 2**94
+LINEAR_VECTORS = 4
+
+_ADDRESSES = (
+    "interruption",  # an int32 that the caller sets to stop the walk
+    *("setup", "subject", "individual", "observation"),  # the model
+    *("prepare", "advance", "repeat"),  # its solver; only linear ones have `repeat`
+    *("general_advance", "general_repeat"),  # the closed form's fallback
+    *("rate_times_vector", "rate_times_power", "power_times_vector", "power_times_power"),
+)
+_FIRST_ROWS = (
+    *COMPARTMENT_BLOCKS,
+    *(
+        "parameters",
+        "given",
+        "replicates",
+        "subject_normals",
+        "occasion_normals",
+        "residual_normals",
+    ),
+    *("matrix", "closed_form", "scratch", "counters", "series", "infusions"),
+)
+_SIZES = (
+    "compartments",
+    "states",  # the leading compartments, which the solver advances
+    "power_entries",
+    "subject_effects",
+    "residual_stride",  # normals set aside per sample: 0, 1, 2 or a multiple of 4
+    "groups",
+)
+_SWITCHES = ("has_source", "tracks_doses", "forward")
+_RUNNING = (
+    *("seed", "residual_block", "series_count", "infusion_count", "flowing", "ladder_levels"),
+    "failed_record",
+)
+
+# One record that describes a compiled model, and holds the scalar state of a walk through it.
+MACHINE = np.dtype(
+    [
+        *[(name, "i8") for name in (*_ADDRESSES, *_FIRST_ROWS, *_SIZES, *_SWITCHES, *_RUNNING)],
+        ("now", "f8"),
+        ("least_result", "f8"),
+    ]
+)
+
+
+class Fault(IntEnum):
+    """Why a lane could not be simulated."""
+
+    NOT_A_NUMBER = 1
+    BAD_LAG = 2
+    BAD_BIOAVAILABILITY = 3
+    BAD_INFUSION = 4
+    TOO_MANY_INFUSIONS = 5
+    LAG_BEYOND_INTERVAL = 6
+    NO_STEADY_STATE = 7
+    OVERFLOW = 8
+    DOSE_WHILE_OFF = 9
+    NEGATIVE_RATE = 10

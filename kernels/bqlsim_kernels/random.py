@@ -1,0 +1,71 @@
+"""Counter-based standard normals: Philox4x32-10 (Salmon et al. 2011), then Box-Muller.
+
+A normal is a pure function of the seed and its address (replicate, subject, purpose, block), so
+it depends on neither threads, chunks nor anything else that is simulated.
+"""
+
+import numpy as np
+
+from bqlsim_kernels.compilation import inline, kernel
+from bqlsim_kernels.memory import Rows
+from bqlsim_kernels.simd import Lanes, convert, sqrt, view
+
+SUBJECT_EFFECTS, RESIDUALS, FIRST_OCCASION_BLOCK = 0, 1, 2  # purposes
+
+_LOW_WORD = 0xFFFFFFFF
+_SQRT_HALF_BITS = 0x3F3504F3
+
+
+@inline
+def philox(a: Lanes, b: Lanes, c: Lanes, d: Lanes, seed: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """Four 32-bit words from a counter of four, each in the low half of a 64-bit lane.
+
+    The high halves carry rubbish, which the widening multiplication ignores at no cost.
+    """
+    low_key, high_key = np.int64(seed), np.int64(seed) >> 32
+    for _ in range(10):
+        first, second = (a & _LOW_WORD) * 0xD2511F53, (c & _LOW_WORD) * 0xCD9E8D57
+        a, b, c, d = (second >> 32) ^ (b ^ low_key), second, (first >> 32) ^ (d ^ high_key), first
+        low_key, high_key = low_key + 0x9E3779B9, high_key + 0xBB67AE85
+    return a, b, c, d
+
+
+@inline
+def box_muller(radial: Lanes, angular: Lanes) -> tuple[Lanes, Lanes]:
+    """Two normals from two random words, in single precision. They reach 6.66 in size."""
+    radial, angular = convert(radial, np.uint32), convert(angular, np.uint32)
+    uniform = convert(radial >> 1, np.float32) * 2.0**-31 + 2.0**-32
+    offset = view(uniform, np.int32) - _SQRT_HALF_BITS
+    mantissa = view((offset & 0x7FFFFF) + _SQRT_HALF_BITS, np.float32)
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    z = s * s
+    series = ((-0.59159899 * z - 0.79977561) * z - 1.3333337) * z - 4.0
+    radius = sqrt(convert(offset >> 23, np.float32) * -1.38629436 + s * series)
+
+    # Half the angle lies within 45 degrees of zero, where short polynomials do. Doubling it
+    # covers the right half of the circle, and the spare bit of `radial` picks the side.
+    x = convert(angular, np.float32) * 2.0**-32
+    z = x * x
+    sine = x * (((-0.00460214921 * z + 0.0796802176) * z - 0.645963478) * z + 1.57079632)
+    cosine = ((-0.0204081584 * z + 0.253598571) * z - 1.23369701) * z + 0.999999972
+    radius = view(view(radius, np.uint32) ^ (radial << 31), np.float32)
+    first, second = (radius + radius) * sine * cosine, radius * (cosine * cosine - sine * sine)
+    return convert(first, np.float64), convert(second, np.float64)
+
+
+@kernel
+def draw_normals(
+    out: Rows, count: int, replicates: Rows, subject: int, purpose: int, block: int, seed: int
+) -> None:
+    """Fill `count` rows, rounded up to a multiple of four, from `block` onwards.
+
+    `replicates` points at a row that holds each lane's replicate number as an integer's bits.
+    """
+    replicate = view(replicates[0], np.uint64)
+    zero = replicate & 0
+    for row in range(0, count, 4):
+        a, b, c, d = philox(
+            zero + subject, replicate, zero + (block + (row >> 2)), zero + purpose, seed
+        )
+        out[row], out[row + 1] = box_muller(a, b)
+        out[row + 2], out[row + 3] = box_muller(c, d)

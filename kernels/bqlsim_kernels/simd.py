@@ -1,0 +1,246 @@
+"""`Lanes`: a Numba type that holds one number per replicate of a tile.
+
+Each operation on it is one LLVM vector instruction, so kernels read as scalar code and are
+vectorised on every processor. Numba's loop vectoriser cannot promise that: one library call,
+branch or possible overlap makes it give up in silence. A scalar operand is converted to the
+lanes' own element type, so 32-bit arithmetic stays 32-bit. Comparisons give masks, which
+combine with `&`, `|` and `~`.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from bqlsim_kernels.layout import WIDTH
+
+Lanes: TypeAlias = Any
+Mask: TypeAlias = Any
+
+
+class LanesType(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any) -> None:
+        self.element = element
+        super().__init__(f"lanes({element})")
+
+
+@register_model(LanesType)
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: LanesType) -> None:
+        element = manager.lookup(lanes.element).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, WIDTH))
+
+
+REALS, MASK = LanesType(types.float64), LanesType(types.boolean)
+
+
+def primitive(typer: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make `emit(context, builder, signature, arguments)` a function that kernels can call."""
+
+    def register(emit: Callable[..., Any]) -> Callable[..., Any]:
+        type_callable(emit)(lambda _: typer)
+        lower_builtin(emit, types.VarArg(types.Any))(emit)
+        return emit
+
+    return register
+
+
+def broadcast(context: Any, builder: Any, value: Any, source: Any, target: LanesType) -> Any:
+    if isinstance(source, LanesType):
+        return value
+    element = context.cast(builder, value, source, target.element)
+    empty = context.get_value_type(target)(ir.Undefined)
+    first = builder.insert_element(empty, element, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(cgutils.int32_t, WIDTH)(None))
+
+
+def _shared_type(*operands: Any) -> LanesType | None:
+    lanes = {operand for operand in operands if isinstance(operand, LanesType)}
+    return lanes.pop() if len(lanes) == 1 else None
+
+
+def _define_operator(functions: list[Any], emit: Callable[..., Any], result: Any = None) -> None:
+    def typer(left: Any, right: Any) -> Any:
+        shared = _shared_type(left, right)
+        return shared and (result or shared)
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        shared = _shared_type(*signature.args)
+        assert shared is not None
+        left, right = (
+            broadcast(context, builder, value, source, shared)
+            for value, source in zip(arguments, signature.args, strict=True)
+        )
+        return emit(builder, shared.element, left, right)
+
+    for function in functions:
+        type_callable(function)(lambda _: typer)
+        lower_builtin(function, LanesType, LanesType)(lower)
+        lower_builtin(function, LanesType, types.Number)(lower)
+        lower_builtin(function, types.Number, LanesType)(lower)
+
+
+def _arithmetic(on_reals: str, on_integers: str) -> Callable[..., Any]:
+    def emit(builder: Any, element: Any, left: Any, right: Any) -> Any:
+        if isinstance(element, types.Float):
+            return getattr(builder, on_reals)(left, right, flags=["contract"])
+        return getattr(builder, on_integers)(left, right)
+
+    return emit
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    def emit(builder: Any, element: Any, left: Any, right: Any) -> Any:
+        compare = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
+        return compare(symbol, left, right)
+
+    return emit
+
+
+def _shift_right(builder: Any, element: Any, left: Any, right: Any) -> Any:
+    return (builder.ashr if element.signed else builder.lshr)(left, right)
+
+
+for _name, _emit in {
+    "add": _arithmetic("fadd", "add"),
+    "sub": _arithmetic("fsub", "sub"),
+    "mul": _arithmetic("fmul", "mul"),
+    "truediv": _arithmetic("fdiv", ""),
+    "and": _arithmetic("", "and_"),
+    "or": _arithmetic("", "or_"),
+    "xor": _arithmetic("", "xor"),
+    "lshift": _arithmetic("", "shl"),
+    "rshift": _shift_right,
+}.items():
+    _define_operator([getattr(operator, f"__{form}{_name}__") for form in ("", "i")], _emit)
+for _name, _symbol in {
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "eq": "==",
+    "ne": "!=",
+}.items():
+    _define_operator([getattr(operator, _name)], _comparison(_symbol), MASK)
+
+
+def _same_lanes(lanes: Any) -> Any:
+    return lanes if isinstance(lanes, LanesType) else None
+
+
+for _function, _method in ((operator.neg, "fneg"), (operator.invert, "not_")):
+    type_callable(_function)(lambda _: _same_lanes)
+    lower_builtin(_function, LanesType)(
+        lambda _, builder, __, arguments, method=_method: getattr(builder, method)(arguments[0])
+    )
+
+
+def _llvm_function(name: str) -> Callable[[Lanes], Lanes]:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, bits = arguments[0].type, signature.return_type.element.bitwidth
+        declared = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(vector, [vector]), f"llvm.{name}.v{WIDTH}f{bits}"
+        )
+        return builder.call(declared, arguments)
+
+    return primitive(_same_lanes)(emit)
+
+
+sqrt, absolute, floor = _llvm_function("sqrt"), _llvm_function("fabs"), _llvm_function("floor")
+
+
+def _extreme(symbol: str) -> Callable[[Lanes, Lanes], Lanes]:
+    """The second operand wins where either is NaN, as in the processor's own instruction."""
+
+    def choose(left: Lanes, right: Lanes) -> Lanes:
+        raise NotImplementedError("only kernels can call this")
+
+    def emit(builder: Any, element: Any, left: Any, right: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(symbol, left, right), left, right)
+
+    _define_operator([choose], emit)
+    return choose
+
+
+lesser, greater = _extreme("<"), _extreme(">")
+
+
+@primitive(lambda value: REALS)
+def splat(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """splat(number): that number in every lane."""
+    return broadcast(context, builder, arguments[0], signature.args[0], REALS)
+
+
+@primitive(lambda: REALS)
+def lane_numbers(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """lane_numbers(): 0, 1, 2 and so on."""
+    return context.get_value_type(REALS)([float(lane) for lane in range(WIDTH)])
+
+
+@primitive(lambda mask, chosen, other: _shared_type(chosen, other) or REALS)
+def where(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """where(mask, chosen, other): lane by lane, as in NumPy."""
+    chosen, other = (
+        broadcast(context, builder, arguments[i], signature.args[i], signature.return_type)
+        for i in (1, 2)
+    )
+    return builder.select(arguments[0], chosen, other)
+
+
+@primitive(lambda mask: types.int64)
+def count(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """count(mask): in how many lanes it holds."""
+    bits = builder.bitcast(arguments[0], ir.IntType(WIDTH))
+    return builder.zext(builder.ctpop(bits), ir.IntType(64))
+
+
+@primitive(lambda mask: types.boolean)
+def anywhere(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """anywhere(mask): whether it holds in some lane."""
+    bits = builder.bitcast(arguments[0], ir.IntType(WIDTH))
+    return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+
+def _lanes_of(lanes: Any, element: Any) -> LanesType:
+    return LanesType(element.instance_type)
+
+
+@primitive(_lanes_of)
+def view(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """view(lanes, np.int64): the same bits, read as another type of the same size."""
+    return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
+
+
+@primitive(_lanes_of)
+def convert(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """convert(lanes, np.float32): the nearest values of another type; integers wrap."""
+    source, target = signature.args[0].element, signature.return_type.element
+    widens = target.bitwidth > source.bitwidth
+    match isinstance(source, types.Float), isinstance(target, types.Float):
+        case True, True:
+            instruction = builder.fpext if widens else builder.fptrunc
+        case False, True:
+            instruction = builder.sitofp
+        case False, False:
+            instruction = builder.zext if widens else builder.trunc
+        case _:
+            instruction = builder.fptosi
+    return instruction(arguments[0], context.get_value_type(signature.return_type))
+
+
+def lane_by_lane(scalar_function: Callable[[float], float]) -> Callable[[Lanes], Lanes]:
+    """Apply a function of `math` to each lane in turn: for those too rare to vectorise."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        scalar = context.get_function(scalar_function, types.float64(types.float64))
+        result = arguments[0]
+        for lane in map(cgutils.int32_t, range(WIDTH)):
+            value = scalar(builder, [builder.extract_element(arguments[0], lane)])
+            result = builder.insert_element(result, value, lane)
+        return result
+
+    return primitive(_same_lanes)(emit)
