@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from bqlsim.arrays import Floats
 from bqlsim.errors import InputError
 from bqlsim.stats.groups import Groups, Names, as_names, number_rows
 from bqlsim.stats.summary import SUMMARY_COLUMNS
 from bqlsim.study.statuses import EVALUABLE
 from bqlsim.study.study import Study
-from bqlsim.study.table import Floats
 
 MOST_GROUPS = 100_000
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from bqlsim.arrays import Counts, Integers
 from bqlsim.stats.groups import Groups, Names
-from bqlsim.stats.histograms import Counts, Histograms
+from bqlsim.stats.histograms import Histograms
 from bqlsim.stats.ranks import QuantileMethod
 from bqlsim.stats.summary import summarise
 
@@ -32,7 +32,7 @@ class Result:
     notes: tuple[str, ...]
 
     @property
-    def counts(self) -> NDArray[np.int64]:
+    def counts(self) -> Integers:
         """Simulated BQL counts: replicates x the rows of `summary()`."""
         return np.concatenate(list(self.chunks), dtype=np.int64)
 

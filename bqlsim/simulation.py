@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from bqlsim.arrays import Floats
 from bqlsim.engine.binding import Binding
 from bqlsim.engine.design import Observations
 from bqlsim.engine.engine import Engine, Job
@@ -18,7 +19,6 @@ from bqlsim.engine.runner import (
 )
 from bqlsim.model.model import Model
 from bqlsim.study.study import Study
-from bqlsim.study.table import Floats
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from bqlsim.arrays import Integers
 from bqlsim.engine.binding import Binding
 from bqlsim.engine.design import Observations
 from bqlsim.engine.engine import Engine, Job
@@ -64,7 +64,7 @@ class Simulator:
         seed: int | None = None,
         threads: int | None = None,
         parameters: Mapping[str, float] | None = None,
-    ) -> NDArray[np.int64]:
+    ) -> Integers:
         """BQL counts, replicates x groups. `parameters` replaces values for this call only."""
         replicates = whole_number("replicates", replicates, 1, MOST_REPLICATES)
         job = Job(seed_to_use(seed), self.engine.program.parameters.table(parameters))

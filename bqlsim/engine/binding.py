@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from bqlsim.arrays import Flags, Floats, Integers
 from bqlsim.errors import InputError, listing, suggestion
 from bqlsim.model.expression import Expression, leaves
 from bqlsim.model.model import Model
 from bqlsim.study.study import Study
-from bqlsim.study.table import Flags, Floats, Integers
 
 _EVENT_ITEMS = ("evid", "amt", "rate", "ii", "addl", "ss")
 

@@ -23,7 +23,7 @@ _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _MOVING = Varies.STATE | Varies.TIME | Varies.RESIDUAL
 _HEADER = """import math
 from bqlsim_kernels.elementary import *
-from bqlsim_kernels.simd import splat
+from bqlsim_kernels.simd import absolute, floor, splat, sqrt
 """
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from bqlsim.arrays import Flags, Floats, Integers
 from bqlsim.engine.binding import Binding
 from bqlsim.engine.program import Program
 from bqlsim.model.expression import NAN, ZERO, evaluate
-from bqlsim.study.table import Flags, Floats, Integers
 from bqlsim_kernels import layout
 
 

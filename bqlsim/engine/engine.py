@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bqlsim.arrays import Floats, Integers
 from bqlsim.engine.binding import Binding
 from bqlsim.engine.design import Observations, build_design
 from bqlsim.engine.failures import explain_failure
 from bqlsim.engine.program import program_for
-from bqlsim.study.table import Floats, Integers
 from bqlsim_kernels import layout
 
 _NO_TALLIES, _NO_VALUES = np.zeros(0, dtype=np.int64), np.zeros((0, 0, layout.WIDTH))

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from bqlsim.arrays import Floats
 from bqlsim.engine.binding import Binding
 from bqlsim.engine.program import Program
 from bqlsim.errors import Error, InputError, SimulationError, listing
 from bqlsim.model.expression import Expression, Varies, evaluate, substitute
-from bqlsim.study.table import Floats
 from bqlsim_kernels import layout
 from bqlsim_kernels.layout import Fault
 

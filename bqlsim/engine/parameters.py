@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from bqlsim.arrays import Floats
 from bqlsim.engine.randomness import factor_name
 from bqlsim.errors import InputError, suggestion
 from bqlsim.model.effects import EffectBlock, are_valid, cholesky
@@ -32,13 +32,13 @@ class ParameterSpace:
         self._column_of = {name: i for i, name in enumerate(model.parameters)}
         self.default = np.hstack([np.array([list(model.parameters.values())]), *factors])
 
-    def table(self, changes: Mapping[str, Any] | None) -> NDArray[np.float64]:
+    def table(self, changes: Mapping[str, Any] | None) -> Floats:
         """`changes` maps names to numbers, or to arrays of one length."""
         if not changes:
             return self.default
         values = {name.replace(" ", ""): _numbers(name, given) for name, given in changes.items()}
         table = np.repeat(self.default, max(map(len, values.values())), axis=0)
-        covariances: dict[int, NDArray[np.float64]] = {}
+        covariances: dict[int, Floats] = {}
         for name, value in values.items():
             if name in self._column_of:
                 table[:, self._column_of[name]] = value
@@ -55,13 +55,13 @@ class ParameterSpace:
             table[:, self._factor_columns[number]] = _factors(self.model.blocks[number], stack)
         return table
 
-    def without_variability(self, table: NDArray[np.float64]) -> NDArray[np.float64]:
+    def without_variability(self, table: Floats) -> Floats:
         typical = table.copy()
         typical[:, len(self._column_of) :] = 0
         return typical
 
 
-def _numbers(name: str, given: Any) -> NDArray[np.float64]:
+def _numbers(name: str, given: Any) -> Floats:
     try:
         values = np.array(given, dtype=np.float64, ndmin=1)
     except (TypeError, ValueError):
@@ -71,7 +71,7 @@ def _numbers(name: str, given: Any) -> NDArray[np.float64]:
     return values
 
 
-def _factors(block: EffectBlock, covariances: NDArray[np.float64]) -> NDArray[np.float64]:
+def _factors(block: EffectBlock, covariances: Floats) -> Floats:
     if not (valid := are_valid(covariances)).all():
         raise InputError(
             f"The covariance of {', '.join(block.names)} is not positive semi-definite with the "

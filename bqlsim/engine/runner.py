@@ -23,9 +23,9 @@ _CHUNK_BYTES = 2**23
 
 def whole_number(name: str, value: object, least: int, most: int) -> int:
     if isinstance(value, numbers.Real) and least <= float(value) < math.inf:
-        whole = math.floor(value)
+        whole = int(math.floor(value))  # noqa: RUF046 (NumPy floors to a float)
         if whole == value and whole <= most and not isinstance(value, bool):
-            return int(whole)
+            return whole
     raise InputError(f"{name}={value!r} must be a whole number from {least} to {most:,}.")
 
 

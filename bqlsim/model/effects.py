@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
+
+from bqlsim.arrays import Flags, Floats
 
 Level = Literal["subject", "occasion", "residual"]
 
@@ -16,7 +17,7 @@ _ROUNDING = 1e-5
 class EffectBlock:
     level: Level
     names: tuple[str, ...]
-    covariance: NDArray[np.float64]
+    covariance: Floats
     correlated: bool  # whether the off-diagonal terms are part of the model
     column: str | None = None  # what tells occasions apart
 
@@ -32,18 +33,18 @@ class EffectBlock:
         return f"cov({self.names[column]},{self.names[row]})"
 
 
-def _correlations(covariances: NDArray[np.float64]) -> tuple[NDArray[np.float64], ...]:
+def _correlations(covariances: Floats) -> tuple[Floats, ...]:
     sds = np.sqrt(np.abs(np.diagonal(covariances, axis1=-2, axis2=-1)))
     safe = np.where(sds > 0, sds, 1e-100)  # any covariance with a constant then stands out
     return covariances / safe[..., :, None] / safe[..., None, :], sds
 
 
-def are_valid(covariances: NDArray[np.float64]) -> NDArray[np.bool_]:
+def are_valid(covariances: Floats) -> Flags:
     """Which of a stack of symmetric matrices are positive semi-definite."""
     return np.asarray(np.linalg.eigvalsh(_correlations(covariances)[0])[..., 0] >= -_ROUNDING)
 
 
-def cholesky(covariances: NDArray[np.float64]) -> NDArray[np.float64]:
+def cholesky(covariances: Floats) -> Floats:
     """Lower factors of a stack of valid matrices. Unlike LAPACK's, they may be singular."""
     remaining, sds = _correlations(covariances)
     values, vectors = np.linalg.eigh(remaining)

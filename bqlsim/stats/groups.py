@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from bqlsim.arrays import Counts, Integers
 from bqlsim.errors import InputError, suggestion
-from bqlsim.stats.histograms import Counts
 
 BIN = ("bin_start", "bin_end")
 
@@ -19,7 +18,7 @@ def as_names(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))
 
 
-def number_rows(keys: pl.DataFrame) -> tuple[pl.DataFrame, NDArray[np.int64]]:
+def number_rows(keys: pl.DataFrame) -> tuple[pl.DataFrame, Integers]:
     """The distinct rows, sorted, and each row's number among them."""
     order = keys.select(pl.arg_sort_by(keys.get_columns(), nulls_last=True)).to_series()
     ordered = keys[order]
@@ -34,7 +33,7 @@ class Margin:
     """A pooling of the groups into rows."""
 
     keys: pl.DataFrame
-    row_of_group: NDArray[np.int64]
+    row_of_group: Integers
 
     def pool(self, counts: Counts) -> Counts:
         """Sum the last axis, which runs over the groups, into this margin's rows."""

@@ -5,11 +5,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from bqlsim.arrays import Counts, Floats, Integers
 from bqlsim.stats.ranks import QuantileMethod, quantile_position
-
-Counts = NDArray[np.integer[Any]]  # replicates x columns
 
 
 class Histograms:
@@ -26,23 +24,23 @@ class Histograms:
             self.replicates += len(chunk)
 
     @cached_property
-    def _cumulative(self) -> NDArray[np.int64]:
+    def _cumulative(self) -> Integers:
         """Runs on through all columns, each of which adds `replicates`."""
         return np.cumsum(self.frequencies)
 
     @cached_property
-    def _counts(self) -> NDArray[np.int64]:
+    def _counts(self) -> Integers:
         return np.arange(len(self.frequencies)) - np.repeat(self.offsets, self.sizes + 1)
 
-    def mean(self) -> NDArray[np.float64]:
+    def mean(self) -> Floats:
         return np.add.reduceat(self._counts * self.frequencies, self.offsets) / self.replicates
 
-    def ordered(self, rank: Any) -> NDArray[np.int64]:
+    def ordered(self, rank: Any) -> Integers:
         """Each column's count at a rank, from 0, among its sorted replicates."""
         before = self.replicates * np.arange(len(self.sizes))
         return np.searchsorted(self._cumulative, before + rank, side="right") - self.offsets
 
-    def quantile(self, probability: float, method: QuantileMethod) -> NDArray[np.float64]:
+    def quantile(self, probability: float, method: QuantileMethod) -> Floats:
         position = quantile_position(probability, self.replicates, method)
         low, high = self.ordered(int(np.floor(position))), self.ordered(int(np.ceil(position)))
         return np.asarray(low + (high - low) * (position % 1))

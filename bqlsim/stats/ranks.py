@@ -3,12 +3,13 @@
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+
+from bqlsim.arrays import Floats
 
 QuantileMethod = Literal["inverted_cdf", "linear", "psn"]
 
 
-def quantile_position(probability: Any, size: Any, method: QuantileMethod) -> NDArray[np.float64]:
+def quantile_position(probability: Any, size: Any, method: QuantileMethod) -> Floats:
     """Where the quantile lies among `size` ordered values, from 0. A fraction interpolates."""
     # Rounding keeps 0.95 * 10,000 from landing just above 9,500.
     if method == "inverted_cdf":

@@ -3,8 +3,9 @@
 import numpy as np
 import polars as pl
 
+from bqlsim.arrays import Counts
 from bqlsim.stats.groups import BIN
-from bqlsim.stats.histograms import Counts, Histograms
+from bqlsim.stats.histograms import Histograms
 from bqlsim.stats.ranks import QuantileMethod
 
 SUMMARY_COLUMNS = (

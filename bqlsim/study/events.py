@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bqlsim.arrays import Flags, Floats, Integers
 from bqlsim.study.roles import Roles
-from bqlsim.study.table import Flags, Floats, Integers, Table
+from bqlsim.study.table import Table
 
 MOST_ADDITIONAL_DOSES = 1_000_000
 

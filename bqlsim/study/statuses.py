@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from bqlsim.arrays import Flags, Floats
 from bqlsim.errors import InputError
 from bqlsim.study.events import Events
 from bqlsim.study.roles import Roles
-from bqlsim.study.table import Flags, Floats, Table
+from bqlsim.study.table import Table
 
 EVALUABLE = ("quantified", "below", "above", "planned")
 

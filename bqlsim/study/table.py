@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from bqlsim.arrays import Flags, Floats, Integers
 from bqlsim.errors import InputError, suggestion
-
-Floats, Integers, Flags = NDArray[np.float64], NDArray[np.int64], NDArray[np.bool_]
 
 _MISSING = ("", ".", "NA", "N/A", "NaN", "nan", "#N/A", "NULL", "null")
 

@@ -199,6 +199,11 @@ def _long_enough_to_accumulate(form: Rows, size: int, depot: bool, span: Lanes) 
 @inline
 def _advance(frame: Rows, machine: Machine, size: int, depot: bool) -> None:
     form, step = frame + machine.closed_form, frame[STEP]
+    if not machine.flowing and not anywhere(~(step > form[_SHORTEST])):
+        # The usual case, kept free of masks: AVX2 has no registers for them.
+        x = _apply(form, size, depot, _decays(form, step), _load(frame + AMOUNTS, size, depot))
+        _store(frame + AMOUNTS, size, depot, splat(0.0) == 0, x)
+        return
     decays = _decays(form, step)
     x = _apply(form, size, depot, decays, _load(frame + AMOUNTS, size, depot))
     accurate = step > form[_SHORTEST]

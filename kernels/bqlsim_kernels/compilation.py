@@ -1,6 +1,7 @@
 """How kernels are compiled, and where the machine code is kept."""
 
 import hashlib
+import logging
 import os
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from numba.core import event
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import register_jitable
 
@@ -24,6 +26,23 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _INTERNAL = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _lock = threading.RLock()
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Logs, once, that there will be a wait. Loading from the cache runs no compiler pass."""
+
+    done = False
+
+    def on_start(self, _: object) -> None:
+        if not self.done:
+            self.done = True
+            logging.getLogger("bqlsim").info("Compiling; later runs will start at once.")
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+_announcer = _Announcer()
 
 
 def inline(function: Function) -> Function:
@@ -105,6 +124,7 @@ def _cache_folder_set() -> Iterator[bool]:
         folder, previous = cache_folder(), numba.config.CACHE_DIR
         numba.config.CACHE_DIR = str(folder or previous)
         try:
-            yield folder is not None
+            with event.install_listener("numba:run_pass", _announcer):
+                yield folder is not None
         finally:
             numba.config.CACHE_DIR = previous

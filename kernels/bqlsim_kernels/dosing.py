@@ -46,8 +46,7 @@ def _series(frame: Rows, machine: Machine, index: int) -> Rows:
 @inline
 def _delivered(frame: Rows, giving: Mask, amount: float, fraction: Lanes) -> Lanes:
     valid = (fraction >= 0) & (fraction < np.inf)
-    if anywhere(giving & ~valid):
-        fail(frame, giving & ~valid, Fault.BAD_BIOAVAILABILITY.value)
+    fail(frame, giving & ~valid, Fault.BAD_BIOAVAILABILITY.value)
     return where(giving & valid, amount * fraction, 0.0)
 
 
@@ -247,9 +246,8 @@ def give(frame: Rows, machine: Machine, record: Record) -> None:
     duration = frame + (machine.duration + compartment)
     lag, pending = frame[machine.lag + compartment], splat(0.0)
     valid = (lag >= 0) & (lag < np.inf)
-    if anywhere(~valid):
-        fail(frame, ~valid, Fault.BAD_LAG.value)
-        lag = where(valid, lag, 0.0)
+    lag = where(valid, lag, 0.0)
+    fail(frame, ~valid, Fault.BAD_LAG.value)
     if record.steady_state:
         pending = _reach_steady_state(frame, machine, record, lag)
     if record.amount == 0:

@@ -20,12 +20,6 @@ from bqlsim_kernels.simd import (
     where,
 )
 
-__all__ = [
-    *("absolute", "acos", "asin", "atan", "choose", "cos", "equal", "erfc", "exp", "expm1"),
-    *("floor", "less", "lgamma", "log", "log1p", "maximum", "minimum"),
-    *("positive", "power", "sin", "sqrt", "tan", "tanh"),
-]
-
 _LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 _TWO_TO_52_BITS = 0x4330000000000000
@@ -46,14 +40,12 @@ def exp(x: Lanes) -> Lanes:
     shifted = x * 1.4426950408889634 + rounder
     k = shifted - rounder
     r = x - k * _LOG2_HIGH - k * _LOG2_LOW
-    # A Chebyshev fit of 2 exp(r), in two interleaved halves to shorten the dependency chain.
-    s = r * r
-    odd = 5.021043400944149e-08 * s + 5.5114510800412844e-06
-    even = 5.525274213139271e-07 * s + 4.960300862757108e-05
-    odd = (odd * s + 0.00039682539749641254) * s + 0.016666666666652272
-    even = (even * s + 0.002777777786502956) * s + 0.08333333333314613
-    odd, even = odd * s + 0.3333333333333334, even * s + 1.000000000000001
-    doubled = ((odd * r + even) * r + 2.0) * r + 2.0
+    # A Chebyshev fit of 2 exp(r). Horner's rule keeps few values live, so nothing spills.
+    doubled = (5.021043400944149e-08 * r + 5.525274213139271e-07) * r + 5.5114510800412844e-06
+    doubled = (doubled * r + 4.960300862757108e-05) * r + 0.00039682539749641254
+    doubled = (doubled * r + 0.002777777786502956) * r + 0.016666666666652272
+    doubled = (doubled * r + 0.08333333333314613) * r + 0.3333333333333334
+    doubled = ((doubled * r + 1.000000000000001) * r + 2.0) * r + 2.0
     return doubled * view(view(shifted, np.int64) << 52, np.float64)
 
 

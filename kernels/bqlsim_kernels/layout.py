@@ -18,7 +18,8 @@ CYCLES = 3  # how many terms the solver's `repeat` is to sum
 FAULT = 4  # each lane's first Fault, or 0
 FAULT_TIME = 5
 LEAST_RATE = 6  # the smallest of the rate constants that must not be negative
-AMOUNTS = 7  # the first of the rows with one per compartment
+FAULTED = 7  # lane 0 says whether any lane has a fault
+AMOUNTS = 8  # the first of the rows with one per compartment
 
 # Blocks of one row per compartment, in order. Each has a spare last row: "any compartment".
 COMPARTMENT_BLOCKS = (

@@ -12,9 +12,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from bqlsim_kernels.compilation import inline
-from bqlsim_kernels.layout import CLOCK, FAULT, FAULT_TIME, MACHINE, WIDTH
-from bqlsim_kernels.simd import REALS, Mask, broadcast, primitive, where
+from bqlsim_kernels.compilation import inline, kernel
+from bqlsim_kernels.layout import CLOCK, FAULT, FAULT_TIME, FAULTED, MACHINE, WIDTH
+from bqlsim_kernels.simd import REALS, Mask, anywhere, broadcast, primitive, where
 
 Rows: TypeAlias = Any
 Pointer: TypeAlias = Any
@@ -114,6 +114,13 @@ def is_interrupted(machine: Machine) -> bool:
 @inline
 def fail(frame: Rows, failed: Mask, fault: float) -> None:
     """Record the first fault of each failed lane. The walk reports it."""
+    if anywhere(failed):
+        _record_fault(frame, failed, fault)
+
+
+@kernel
+def _record_fault(frame: Rows, failed: Mask, fault: float) -> None:
     first = failed & (frame[FAULT] == 0)
+    frame[FAULTED, 0] = 1.0
     frame[FAULT] = where(first, fault, frame[FAULT])
     frame[FAULT_TIME] = where(first, frame[CLOCK], frame[FAULT_TIME])

@@ -12,22 +12,31 @@ from bqlsim_kernels.simd import Lanes, convert, sqrt, view
 
 SUBJECT_EFFECTS, RESIDUALS, FIRST_OCCASION_BLOCK = 0, 1, 2  # purposes
 
+Words = tuple[Lanes, Lanes, Lanes, Lanes]  # 32 bits each, in the low half of a 64-bit lane
+
 _LOW_WORD = 0xFFFFFFFF
 _SQRT_HALF_BITS = 0x3F3504F3
 
 
 @inline
-def philox(a: Lanes, b: Lanes, c: Lanes, d: Lanes, seed: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """Four 32-bit words from a counter of four, each in the low half of a 64-bit lane.
+def _round(words: Words, seed: int, number: int) -> Words:
+    a, b, c, d = words
+    low_key, high_key = seed + number * 0x9E3779B9, (seed >> 32) + number * 0xBB67AE85
+    first, second = (a & _LOW_WORD) * 0xD2511F53, (c & _LOW_WORD) * 0xCD9E8D57
+    return (second >> 32) ^ (b ^ low_key), second, (first >> 32) ^ (d ^ high_key), first
 
-    The high halves carry rubbish, which the widening multiplication ignores at no cost.
-    """
-    low_key, high_key = np.int64(seed), np.int64(seed) >> 32
-    for _ in range(10):
-        first, second = (a & _LOW_WORD) * 0xD2511F53, (c & _LOW_WORD) * 0xCD9E8D57
-        a, b, c, d = (second >> 32) ^ (b ^ low_key), second, (first >> 32) ^ (d ^ high_key), first
-        low_key, high_key = low_key + 0x9E3779B9, high_key + 0xBB67AE85
-    return a, b, c, d
+
+@inline
+def _five_rounds(words: Words, seed: int, number: int) -> Words:
+    # Spelled out because LLVM does not unroll a loop this wide, and then spills its state.
+    words = _round(_round(_round(words, seed, number), seed, number + 1), seed, number + 2)
+    return _round(_round(words, seed, number + 3), seed, number + 4)
+
+
+@inline
+def philox(counter: Words, seed: int) -> Words:
+    """Four random words. The high halves hold rubbish, which the multiplications ignore."""
+    return _five_rounds(_five_rounds(counter, seed, 0), seed, 5)
 
 
 @inline
@@ -64,8 +73,7 @@ def draw_normals(
     replicate = view(replicates[0], np.uint64)
     zero = replicate & 0
     for row in range(0, count, 4):
-        a, b, c, d = philox(
-            zero + subject, replicate, zero + (block + (row >> 2)), zero + purpose, seed
-        )
+        counter = (zero + subject, replicate, zero + (block + (row >> 2)), zero + purpose)
+        a, b, c, d = philox(counter, seed)
         out[row], out[row + 1] = box_muller(a, b)
         out[row + 2], out[row + 3] = box_muller(c, d)

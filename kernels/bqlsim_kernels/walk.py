@@ -12,6 +12,7 @@ from bqlsim_kernels.compilation import entry_point, inline, kernel
 from bqlsim_kernels.layout import (
     DOSE,
     FAULT,
+    FAULTED,
     HOLD_TIED_DOSES,
     LEAST_RATE,
     MACHINE,
@@ -37,7 +38,7 @@ from bqlsim_kernels.memory import (
     numbers_at,
     rows_at,
 )
-from bqlsim_kernels.simd import anywhere, convert, count, lane_numbers, lesser, view, where
+from bqlsim_kernels.simd import convert, count, lane_numbers, lesser, view, where
 
 Array = Any
 
@@ -45,8 +46,7 @@ Array = Any
 @kernel
 def _update(frame: Rows, machine: Machine, data: Pointer) -> None:
     call_model(machine.individual, frame, data, frame)
-    if anywhere(frame[LEAST_RATE] < 0):
-        fail(frame, frame[LEAST_RATE] < 0, Fault.NEGATIVE_RATE.value)
+    fail(frame, frame[LEAST_RATE] < 0, Fault.NEGATIVE_RATE.value)
     call_solver(machine.prepare, frame, machine)
     if machine.infusion_count or machine.has_source:
         infusions.follow_model(frame, machine)
@@ -83,8 +83,7 @@ def _observe(frame: Rows, machine: Machine, record: Record, data: Pointer, subje
     call_model(machine.observation, frame, data, frame + (normals + (address & 3)))
     # Minus infinity is the logarithm of a zero prediction. On a plain scale it is an overflow.
     valid = (frame[Y] < np.inf) & (frame[Y] >= machine.least_result)
-    if anywhere(~valid):
-        fail(frame, ~valid, Fault.NOT_A_NUMBER.value)
+    fail(frame, ~valid, Fault.NOT_A_NUMBER.value)
 
 
 @inline
@@ -98,7 +97,7 @@ def _start_tile(frame: Rows, machine: Machine, parameters: Array, first: int, la
             frame[machine.parameters + column, lane] = parameters[draw, column]
     for group in range(machine.groups):
         frame[machine.counters + group] = 0.0
-    frame[FAULT] = 0.0
+    frame[FAULT], frame[FAULTED] = 0.0, 0.0
     call_model(machine.setup, frame, numbers_at(0), frame)
 
 
@@ -181,7 +180,7 @@ def _walk(
                         tile_values[record.sample] = frame[Y]
                 if flags & SWITCH_OFF:
                     dosing.switch_off(frame, machine, np.int64(record.compartment))
-                if anywhere(frame[FAULT] != 0):
+                if frame[FAULTED, 0]:
                     machine.failed_record = index
                     return done
         for group in range(machine.groups):

@@ -1,0 +1,126 @@
+"""The generator, the elementary functions and the machine code."""
+
+import re
+
+import numba
+import numpy as np
+import pytest
+from scipy import stats
+
+from bqlsim.engine.program import program_for
+from bqlsim_kernels import closed_form, compilation, elementary, memory, random
+from bqlsim_kernels.layout import WIDTH
+from bqlsim_kernels.memory import rows_at
+from bqlsim_kernels.simd import view
+from support import workload
+
+
+def on_lanes(function, x):
+    @numba.njit(error_model="numpy")
+    def run(values):
+        rows = rows_at(values.ctypes.data)
+        for row in range(len(values) // WIDTH):
+            rows[row] = function(rows[row])
+
+    padded = np.resize(np.asarray(x, dtype=float), len(x) + -len(x) % WIDTH)
+    run(padded)
+    return padded[: len(x)]
+
+
+SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 5e-324, 1e-310, 709.7, 709.8, -800, 1e308]
+
+
+@pytest.mark.parametrize(
+    ("name", "x"),
+    [
+        ("exp", np.random.default_rng(1).uniform(-707, 709, 200_000)),
+        (
+            "log",
+            np.exp(np.random.default_rng(2).normal(0, [[0.01], [1], [150]], (3, 70_000))).ravel(),
+        ),
+    ],
+)
+def test_elementary_functions_are_within_two_units_in_the_last_place(name, x):
+    x = np.append(x, SPECIAL)
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name)(x)
+    actual, finite = on_lanes(getattr(elementary, name), x), np.isfinite(exact)
+    np.testing.assert_array_max_ulp(actual[finite], exact[finite], maxulp=2)
+    np.testing.assert_array_equal(actual[~finite], exact[~finite])
+
+
+@numba.njit
+def philox(words, seed):
+    rows = rows_at(words.ctypes.data)
+    a, b = view(rows[0], np.uint64), view(rows[1], np.uint64)
+    out = random.philox((a, b, view(rows[2], np.uint64), view(rows[3], np.uint64)), seed)
+    for i in range(4):
+        rows[i] = view(out[i] & 0xFFFFFFFF, np.float64)
+
+
+@pytest.mark.parametrize(
+    ("counter", "key", "output"),
+    [  # Random123's known-answer vectors for philox4x32-10
+        ("0 0 0 0", "0 0", "6627e8d5 e169c58d bc57ac4c 9b00dbd8"),
+        ("ffffffff " * 4, "ffffffff " * 2, "408f276d 41c83b0e a20bc7c6 6d5451fd"),
+        (
+            "243f6a88 85a308d3 13198a2e 03707344",
+            "a4093822 299f31d0",
+            "d16cfe09 94fdcceb 5001e420 24126ea1",
+        ),
+    ],
+)
+def test_philox_matches_the_published_vectors(counter, key, output):
+    counter, key, output = ([int(x, 16) for x in text.split()] for text in (counter, key, output))
+    words = np.repeat(np.array(counter, dtype=np.uint64)[:, None], WIDTH, axis=1)
+    philox(words, np.array(key[0] | key[1] << 32, dtype=np.uint64).view(np.int64)[()])
+    assert words.T.tolist() == [output] * WIDTH
+
+
+@numba.njit
+def normals(tiles, subject, purpose, block, seed):
+    out, replicates = np.empty((tiles, 4, WIDTH)), np.arange(tiles * WIDTH)
+    for tile in range(tiles):
+        rows, numbers = rows_at(out.ctypes.data) + 4 * tile, rows_at(replicates.ctypes.data) + tile
+        random.draw_normals(rows, 4, numbers, subject, purpose, block, seed)
+    return out, replicates
+
+
+def test_normals_follow_the_normal_distribution_into_the_tails():
+    edges = np.array([-np.inf, -5, -4.5, -4, *np.linspace(-3.5, 3.5, 57), 4, 4.5, 5, np.inf])
+    seen = sum(np.histogram(normals(50_000, s, 0, 0, 7)[0], edges)[0] for s in range(20))
+    expected = np.diff(stats.norm.cdf(edges)) * seen.sum()
+    assert stats.chisquare(seen, expected).pvalue > 1e-3
+    assert np.abs((seen - expected) / np.sqrt(expected)).max() < 4
+
+
+def test_normals_are_independent_between_addresses():
+    addresses = [(0, 0, 0, 1), (1, 0, 0, 1), (0, 1, 0, 1), (0, 0, 1, 1), (0, 0, 0, 1 + 2**32)]
+    draws = [
+        normals(10_000, *address)[0].transpose(1, 0, 2).reshape(4, -1) for address in addresses
+    ]
+    streams = np.vstack([*draws, np.roll(draws[0], 1, axis=1)])  # the last: the next replicate
+    correlations = np.corrcoef(np.vstack([streams, streams**2]))
+    np.fill_diagonal(correlations, 0)
+    assert np.abs(correlations).max() * np.sqrt(streams.shape[1]) < 4.5
+
+
+def test_hot_code_is_vectorised():
+    if "avx2" not in numba.core.codegen.get_host_cpu_features().replace("-avx2", ""):
+        pytest.skip("reads x86 assembly")
+    generated = compilation.load_generated(program_for(workload("oral1")[0]).source)
+    for function, signature in [
+        (generated.subject, memory.STAGE_SIGNATURE),
+        (generated.observation, memory.STAGE_SIGNATURE),
+        (
+            lambda frame, machine: closed_form._advance(frame, machine, 3, True),
+            memory.SOLVER_SIGNATURE,
+        ),
+        (
+            lambda frame, m: random.draw_normals(frame, 4, frame, 1, 1, 1, m.seed),
+            memory.SOLVER_SIGNATURE,
+        ),
+    ]:
+        assembly = numba.cfunc(signature, error_model="numpy")(function)._library.get_asm_str()
+        assert re.search(r"vfn?m(add|sub)\d+p[sd]\s.*%[yz]mm", assembly)
+        assert not re.search(r"v(fn?m(add|sub)\d+|mul|div|sqrt|add)s[sd]\s", assembly)

@@ -1,0 +1,26 @@
+"""Whole studies against mrgsolve."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import bqlsim
+from agreement import LIMIT, worst_z
+from support import WORKLOADS, shared, workload
+
+REAL = ["phenobarbital", "tutorial_m3"]
+
+
+@pytest.mark.parametrize("name", ["oral1", "multi2", "infusion3", "steady2", "metabolite", *REAL])
+def test_predictions_and_counts_agree_with_mrgsolve(name):
+    folder = shared("real") if name in REAL else WORKLOADS
+    model, study, options = workload(name, folder)
+    predicted, expected = bqlsim.predict(model, study), pl.read_csv(folder / f"{name}.pred.csv")
+    assert predicted["row"].to_list() == expected["row"].to_list()
+    np.testing.assert_allclose(predicted["pred"], expected["pred"], rtol=1e-6)
+
+    result = bqlsim.check(model, study, **options, replicates=20_000, seed=1)
+    reference = pl.read_csv(folder / f"{name}.counts.csv")
+    shown = [*options["by"], "bin_start", "n", "observed"]
+    assert result.summary().select(shown).rows() == reference[:-1].select(shown).rows()
+    assert worst_z(result.counts, reference) < LIMIT
