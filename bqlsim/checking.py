@@ -34,6 +34,8 @@ def check(
     threads: int | None = None,
     quantile_method: QuantileMethod = "inverted_cdf",
     predose: bool | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
     progress: Callable[[int], object] | None = None,
 ) -> Result:
     """Compare the study's BQL rates with those of `replicates` simulated copies of it.
@@ -44,6 +46,7 @@ def check(
     level: the share of replicates that a predictive range holds.
     threads: None uses every core. Results do not depend on it.
     predose: whether samples before a subject's first dose count. None: if there is a baseline.
+    rtol, atol: tolerances for non-linear equations; atol is in the units of the amounts.
     progress: called with the number of replicates in each finished chunk.
     """
     replicates = whole_number("replicates", replicates, 1, MOST_REPLICATES)
@@ -53,7 +56,7 @@ def check(
     if quantile_method not in get_args(QuantileMethod):
         hint = suggestion(str(quantile_method), get_args(QuantileMethod))
         raise InputError(f"Unknown quantile_method {quantile_method!r}. {hint}")
-    simulator = Simulator(model, study, bins=bins, by=by, predose=predose)
+    simulator = Simulator(model, study, bins=bins, by=by, predose=predose, rtol=rtol, atol=atol)
     engine, groups = simulator.engine, simulator.plan.groups
     compact, chunks = np.min_scalar_type(groups.sizes.max()), []
     job = Job(seed, engine.program.parameters.default)
@@ -61,7 +64,7 @@ def check(
         chunks.append(chunk.counts.astype(compact))
         if progress:
             progress(len(chunk.counts))
-    solver = engine.program.structure.solver
+    solver = engine.solver
     return Result(
         groups,
         chunks,

@@ -31,6 +31,8 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--seed", type=int)
         command.add_argument("--level", type=float, default=0.9)
         command.add_argument("--threads", type=int)
+        command.add_argument("--rtol", type=float)
+        command.add_argument("--atol", type=float)
         command.add_argument("--out", type=Path, help="a folder for the table and the figure")
     demo.set_defaults(model=_DEMO / "one_compartment.toml", study=_DEMO / "study.csv")
     demo.set_defaults(bins=[0, 0.75, 3, 6, 10, 14, 20, 30, 42, 54], by=["DOSE"], seed=1)
@@ -46,7 +48,7 @@ def _check(options: argparse.Namespace) -> None:
     study = bqlsim.load_study(options.study, lloq=options.lloq)
     if options.out:
         options.out.mkdir(parents=True, exist_ok=True)
-    names = ("bins", "by", "replicates", "seed", "level", "threads")
+    names = ("bins", "by", "replicates", "seed", "level", "threads", "rtol", "atol")
     with tqdm(total=options.replicates, unit=" replicates", delay=0.5, leave=False) as bar:
         settings = {name: getattr(options, name) for name in names}
         result = bqlsim.check(model, study, progress=bar.update, **settings)

@@ -9,7 +9,7 @@ import polars as pl
 from bqlsim.arrays import Floats
 from bqlsim.engine.binding import Binding
 from bqlsim.engine.design import Observations
-from bqlsim.engine.engine import Engine, Job
+from bqlsim.engine.engine import Engine, Job, Numerics
 from bqlsim.engine.runner import (
     MOST_REPLICATES,
     run_chunks,
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def engine_for_all_samples(model: Model, study: Study, solver: str | None = None) -> Engine:
+def engine_for_all_samples(model: Model, study: Study, numerics: Numerics) -> Engine:
     observed = Observations(np.flatnonzero(study.results.is_sample))
-    return Engine(Binding(model, study), observed, solver)
+    return Engine(Binding(model, study), observed, numerics)
 
 
 def typical_values(engine: Engine) -> Floats:
@@ -37,9 +37,11 @@ def typical_values(engine: Engine) -> Floats:
     return np.array(chunk.values[0])
 
 
-def predict(model: Model, study: Study) -> pl.DataFrame:
+def predict(
+    model: Model, study: Study, *, rtol: float | None = None, atol: float | None = None
+) -> pl.DataFrame:
     """Each sample's typical prediction: row, id, time and pred."""
-    engine = engine_for_all_samples(model, study)
+    engine = engine_for_all_samples(model, study, Numerics(rtol, atol))
     rows = engine.observed.rows
     identity = {"row": rows, "id": study.ids[rows], "time": study.events.time[rows]}
     return pl.DataFrame(identity | {"pred": typical_values(engine)})
@@ -52,6 +54,8 @@ def simulate(
     replicates: int = 100,
     seed: int | None = None,
     threads: int | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
 ) -> "pa.RecordBatchReader":
     """Uncensored results as a stream of Arrow batches: replicate, row and y.
 
@@ -60,7 +64,10 @@ def simulate(
     import pyarrow as pa
 
     replicates = whole_number("replicates", replicates, 1, MOST_REPLICATES)
-    engine, threads = engine_for_all_samples(model, study), threads_to_use(threads)
+    engine, threads = (
+        engine_for_all_samples(model, study, Numerics(rtol, atol)),
+        threads_to_use(threads),
+    )
     job = Job(seed_to_use(seed), engine.program.parameters.default, values=True)
     fields = {"replicate": pa.int64(), "row": pa.int64(), "y": pa.float64()}
     schema, rows = pa.schema(fields, metadata={"seed": str(job.seed)}), engine.observed.rows

@@ -8,7 +8,7 @@ import polars as pl
 from bqlsim.arrays import Integers
 from bqlsim.engine.binding import Binding
 from bqlsim.engine.design import Observations
-from bqlsim.engine.engine import Engine, Job
+from bqlsim.engine.engine import Engine, Job, Numerics
 from bqlsim.engine.runner import (
     MOST_REPLICATES,
     run_chunks,
@@ -34,6 +34,8 @@ class Simulator:
         bins: Sequence[float] | None = None,
         by: Names = None,
         predose: bool | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
     ) -> None:
         binding, samples = Binding(model, study), study.samples
         if predose is None:
@@ -44,7 +46,7 @@ class Simulator:
         )
         counted = self.plan.counted
         observed = Observations(*(counted[name].to_numpy() for name in ("row", "limit", "group")))
-        self.engine = Engine(binding, observed)
+        self.engine = Engine(binding, observed, Numerics(rtol, atol))
         self.notes = self.plan.notes
         if model.covariates is None and self.engine.design.covariates_change:
             self.notes += (

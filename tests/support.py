@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 import bqlsim
+from bqlsim.engine.engine import Numerics
 from bqlsim.model.file import parse_model
 from bqlsim.simulation import engine_for_all_samples, typical_values
 
@@ -60,8 +61,9 @@ def samples(**columns):
     )
 
 
-def predictions(model, table, solver=None):
-    return typical_values(engine_for_all_samples(model, bqlsim.load_study(table), solver))
+def predictions(model, table, solver=None, **tolerances):
+    numerics = Numerics(solver=solver, **tolerances)
+    return typical_values(engine_for_all_samples(model, bqlsim.load_study(table), numerics))
 
 
 def simulated(model, study, replicates, seed=1):

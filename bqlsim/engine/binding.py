@@ -117,4 +117,4 @@ class Binding:
             return after.astype(float)
         # A steady state is worked out with the record's own values, so there it must be on.
         before = np.roll(after, 1) | events.is_first | turns_on & (events.ss != 0)
-        return before.astype(float)
+        return np.asarray(before, dtype=float)

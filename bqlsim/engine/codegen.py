@@ -20,7 +20,7 @@ DATA, SETUP, SUBJECT, INDIVIDUAL, OBSERVATION = (
 STAGES = (SETUP, SUBJECT, INDIVIDUAL, OBSERVATION)
 
 _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
-_MOVING = Varies.STATE | Varies.TIME | Varies.RESIDUAL
+_MOVING = Varies.STATE | Varies.TIME | Varies.RESIDUAL | Varies.DOSE
 _HEADER = """import math
 from bqlsim_kernels.elementary import *
 from bqlsim_kernels.simd import absolute, floor, splat, sqrt
@@ -33,10 +33,10 @@ class Generator:
     def __init__(
         self,
         first_free_row: int,
-        locate: Callable[[Expression], str],
+        locate: Callable[[str, Expression], str],
         read_by_individual: Iterable[Expression],
     ) -> None:
-        """`locate` gives the code that reads a leaf, other than a study column."""
+        """`locate` gives the code by which a function reads a leaf, other than a column."""
         self.next_row = first_free_row
         self.constants: dict[int, float] = {}
         self.data: dict[Expression, int] = {}  # each one's column in the table of data
@@ -59,6 +59,10 @@ class Generator:
 
     def write(self, function: str, target: str, value: Expression) -> None:
         self._stores[function].append(f"{target} = {self._name(function, value)}")
+
+    @property
+    def functions(self) -> list[str]:
+        return list(self._lines)
 
     def source(self) -> str:
         functions = []
@@ -122,7 +126,7 @@ class Generator:
                 self.individual_data.add(column)
             return f"splat(inputs[{column}])"
         if stage != DATA and not node.operands:
-            return self._locate(node)
+            return self._locate(function, node)
         if node not in self._handed_on:
             self._handed_on[node], self.next_row = self.next_row, self.next_row + 1
             self.keep(self._handed_on[node], node)

@@ -1,6 +1,7 @@
 """Runs the compiled walk for one model on one study."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,30 @@ from bqlsim.engine.binding import Binding
 from bqlsim.engine.design import Observations, build_design
 from bqlsim.engine.failures import explain_failure
 from bqlsim.engine.program import program_for
+from bqlsim.engine.structure import ADAPTIVE, EXPLICIT
+from bqlsim.errors import InputError
 from bqlsim_kernels import layout
 
+DEFAULT_RTOL = 3e-6
+
 _NO_TALLIES, _NO_VALUES = np.zeros(0, dtype=np.int64), np.zeros((0, 0, layout.WIDTH))
+
+
+@dataclass(frozen=True)
+class Numerics:
+    """Tolerances for equations that have no exact solution. None takes the default."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    solver: str | None = None  # tests can insist on one
+
+    def __post_init__(self) -> None:
+        for name, least, most in (("rtol", 1e-13, 1.0), ("atol", 1e-300, 1e300)):
+            value = getattr(self, name)
+            if value is not None and not (
+                isinstance(value, Real) and least <= float(value) <= most
+            ):
+                raise InputError(f"{name}={value!r} must be a number from {least:g} to {most:g}.")
 
 
 @dataclass(frozen=True)
@@ -43,13 +65,20 @@ class Chunk:
 
 
 class Engine:
-    def __init__(self, binding: Binding, observed: Observations, solver: str | None = None) -> None:
-        self.binding, self.observed = binding, observed
-        self.program = program_for(binding.model, binding.switched, solver)
+    def __init__(self, binding: Binding, observed: Observations, numerics: Numerics) -> None:
+        self.binding, self.observed, self.numerics = binding, observed, numerics
+        self.program = program_for(binding.model, binding.switched, numerics.solver)
         self.design = build_design(self.program, binding, observed)
         self.groups = int(np.max(observed.group, initial=-1)) + 1
         self.seconds_per_tile: float | None = None  # as last measured
         self._machine: Any = None
+        self._took_stiff_steps = False
+
+    @property
+    def solver(self) -> str:
+        """The solver that has run so far."""
+        chosen = self.program.structure.solver
+        return EXPLICIT if chosen == ADAPTIVE and not self._took_stiff_steps else chosen
 
     def compile(self) -> None:
         """Load the machine code, compiling whatever is not cached."""
@@ -57,7 +86,12 @@ class Engine:
 
         if self._machine is not None:
             return
-        machine, row = self.program.machine(), len(self.program.constants)
+        machine = self.program.machine(bool(self.design.records["steady_state"].any()))
+        machine["rtol"], machine["atol"] = (
+            self.numerics.rtol or DEFAULT_RTOL,
+            self.numerics.atol or 0,
+        )
+        row = len(self.program.constants)
         for name, size in {
             "counters": self.groups,
             "series": self.design.most_series * layout.SERIES_ROWS,
@@ -91,6 +125,7 @@ class Engine:
         if finished < replicates and not interruption[0]:
             record = int(machine["failed_record"][0])
             raise explain_failure(self.program, self.binding, frame, record)
+        self._took_stiff_steps |= bool(machine["took_stiff_steps"][0])
         return chunk
 
 

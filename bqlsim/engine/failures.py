@@ -21,6 +21,9 @@ _CAUSES = {
     Fault.NO_STEADY_STATE: "there is no steady state: the amounts do not settle under this regimen",
     Fault.OVERFLOW: "a rate constant is too large to solve for",
     Fault.DOSE_WHILE_OFF: "a compartment is switched off while doses are still due in it",
+    Fault.BAD_SLOPE: "the equations overflow or give no number",
+    Fault.STEP_TOO_SMALL: "the solver's step became too small; the solution may be blowing up",
+    Fault.TOO_MANY_STEPS: f"the solver needs over {layout.MAX_STEPS:,} steps between two events",
     Fault.NEGATIVE_RATE: "a volume, clearance or rate constant is negative",
 }
 

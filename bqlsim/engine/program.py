@@ -1,19 +1,21 @@
 """A model laid out in a frame, with its generated code and solver compiled."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bqlsim.engine import sparsity
 from bqlsim.engine.codegen import OBSERVATION, STAGES, Generator
+from bqlsim.engine.equations import Landmarks, equation_functions, find_landmarks
 from bqlsim.engine.parameters import ParameterSpace
 from bqlsim.engine.randomness import effect_replacements, residual_model, whole_draws
-from bqlsim.engine.structure import CLOSED_FORM, analyse
-from bqlsim.model.expression import ZERO, Expression, at_zero, leaf, substitute
+from bqlsim.engine.structure import CLOSED_FORM, EXPLICIT, STIFF, analyse
+from bqlsim.model.expression import ZERO, Expression, Varies, at_zero, leaf, substitute
 from bqlsim.model.model import Model
 from bqlsim_kernels import layout
+
+_METHODS = {EXPLICIT: layout.EXPLICIT_ONLY, STIFF: layout.STIFF_ONLY}
 
 
 def program_for(model: Model, switched: Iterable[int] = (), solver: str | None = None) -> "Program":
@@ -44,26 +46,37 @@ class Program:
         )
         self.subject_effects = [n for b in model.blocks if b.level == "subject" for n in b.names]
 
+        structure, states = self.structure, self.structure.states
+        sparse = sparsity.linear_programs if structure.is_exact else sparsity.elimination_programs
+        self._indices, self._entries = sparse(list(structure.matrix), states)
+        if structure.is_exact:
+            self.landmarks, equations = Landmarks([], 0), {}
+            ladder = layout.LADDER_LEVELS * len(self._entries)
+            self.scratch_rows = 1 + layout.LINEAR_VECTORS * states + ladder
+        else:
+            self.landmarks = find_landmarks(structure.rates)
+            equations = equation_functions(structure, self._entries, self.landmarks)
+            vectors = layout.ODE_VECTORS + 1
+            self.scratch_rows = layout.ODE_ROWS + vectors * states + len(self._entries)
         self.rows: dict[str, int] = {}
+        self._generate(equations)
+
+    def _generate(self, equations: dict[str, list[Expression]]) -> None:
         free_row = self._place_inputs()
         kept = self._kept_values()
-        self.individual_values = list(kept.values())
         kept = dict(zip(kept, substitute(kept.values(), self.effects), strict=True))
-        generator = Generator(free_row, self._locate, kept.values())
+        rates = substitute(self.structure.rates if equations else (), self.effects)
+        generator = Generator(free_row, self._locate, [*kept.values(), *rates])
         for row, value in kept.items():
             generator.keep(row, value)
         generator.write(OBSERVATION, f"frame[{layout.Y}]", self.residual.y)
-        self.source = generator.source()
+        for function, values in equations.items():
+            for row, value in enumerate(substitute(values, self.effects)):
+                generator.write(function, f"rows[{row}]", value)
+        self.source, self._functions = generator.source(), generator.functions
         self.data, self.individual_data = list(generator.data), sorted(generator.individual_data)
         self.constants = np.zeros(generator.next_row)
         self.constants[list(generator.constants)] = list(generator.constants.values())
-
-        states = self.structure.states
-        self._indices, self._power_entries = sparsity.linear_programs(
-            list(self.structure.matrix), states
-        )
-        ladder = layout.LADDER_LEVELS * self._power_entries
-        self.scratch_rows = 1 + layout.LINEAR_VECTORS * states + ladder
 
     def _place_inputs(self) -> int:
         sizes = dict.fromkeys(layout.COMPARTMENT_BLOCKS, len(self.model.compartments) + 1) | {
@@ -75,6 +88,7 @@ class Program:
             "residual_normals": whole_draws(self.residual.stride),
             "matrix": len(self.structure.matrix),
             "closed_form": layout.CLOSED_FORM_ROWS,
+            "landmark_distances": len(self.landmarks.distances),
         }
         row = layout.AMOUNTS
         for name, size in sizes.items():
@@ -91,7 +105,7 @@ class Program:
                 for kind, values in (modifiers | {"typical_lag": tuple(typical_lags)}).items()
             },
             "source": structure.sources,
-            "matrix": structure.matrix.values(),
+            "matrix": structure.matrix.values() if structure.is_exact else (),
         }
         return {
             layout.LEAST_RATE: structure.least_rate,
@@ -104,44 +118,64 @@ class Program:
         match node.operation:
             case "parameter":
                 return self.rows["parameters"] + self.parameters.names.index(node.value)
-            case "amount":
-                compartment = self.model.compartments.index(node.value)
-                return layout.AMOUNTS + self.structure.order.index(compartment)
+            case "amount" | "amount_before_step":
+                return layout.AMOUNTS + self._place_of(node.value)
+            case "dose_time" | "dose_amount":
+                return self.rows[node.operation] + self._place_of(node.value)
+            case "time":
+                return layout.STAGE_TIME
+            case "inflow":
+                return int(self.rows["inflow"] + node.value)
             case "given_effect":
                 return int(self.rows["given"] + node.value)
         return int(self.rows[node.operation + "s"] + node.value)
 
-    def _locate(self, node: Expression) -> str:
+    def _place_of(self, compartment: str | None) -> int:
+        names = [self.model.compartments[i] for i in self.structure.order]
+        return [*names, None].index(compartment)
+
+    def _locate(self, function: str, node: Expression) -> str:
         if node.operation == "residual_normal":
             return f"rows[{node.value}]"
+        if node.operation == "amount" and function not in STAGES:
+            return f"inputs[{self._place_of(node.value)}]"
         return f"frame[{self.row_of(node)}]"
 
-    @cached_property
-    def _callbacks(self) -> dict[str, Any]:
+    def _callbacks(self, steady_states: bool) -> dict[str, Any]:
         # Numba is imported only here, so that loading and validating stay quick.
-        from bqlsim_kernels import closed_form, compilation, linear, memory
+        from bqlsim_kernels import adaptive, closed_form, compilation, linear, memory, settling
 
-        module = compilation.load_generated(self.source)
+        module, structure = compilation.load_generated(self.source), self.structure
         callbacks = {
-            stage: compilation.callback(getattr(module, stage), memory.STAGE_SIGNATURE)
-            for stage in STAGES
+            name: compilation.callback(
+                getattr(module, name),
+                memory.STAGE_SIGNATURE if name in STAGES else memory.EQUATION_SIGNATURE,
+            )
+            for name in self._functions
         }
-        general, structure = linear.solver(), self.structure
+        if not structure.is_exact:
+            return callbacks | adaptive.solver() | (settling.solver() if steady_states else {})
+        general = linear.solver()
         if structure.solver != CLOSED_FORM:
             return callbacks | general
         callbacks |= {f"general_{name}": general[name] for name in ("advance", "repeat")}
         size = structure.states - structure.has_depot
         return callbacks | closed_form.solver(size, structure.has_depot)
 
-    def machine(self) -> Any:
+    def machine(self, steady_states: bool) -> Any:
         """A new description of this program for the kernels. Compiles what is not cached."""
         fields: dict[str, Any] = {
             **self.rows,
-            **{name: callback.address for name, callback in self._callbacks.items()},
+            **{name: callback.address for name, callback in self._callbacks(steady_states).items()},
             **{name: indices.ctypes.data for name, indices in self._indices.items()},
             "compartments": len(self.model.compartments),
             "states": self.structure.states,
-            "power_entries": self._power_entries,
+            "matrix_entries": len(self._entries),
+            "landmark_count": len(self.landmarks.distances),
+            "smooth_landmarks": self.landmarks.smooth,
+            "reads_time": any(rate.varies & Varies.TIME for rate in self.structure.rates),
+            "tracks_doses": not self.structure.is_exact or bool(self.model.y.varies & Varies.DOSE),
+            "method": _METHODS.get(self.structure.solver, layout.EITHER_METHOD),
             "subject_effects": len(self.subject_effects),
             "residual_stride": self.residual.stride,
             "has_source": any(source is not ZERO for source in self.structure.sources),

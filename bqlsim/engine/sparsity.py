@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Index = tuple[int, int]
+Programs = dict[str, NDArray[np.int32]]
 
 
 def encode(entries: Iterable[Sequence[Index]]) -> NDArray[np.int32]:
@@ -29,17 +30,41 @@ def _product(
     ]
 
 
-def linear_programs(
-    pattern: Sequence[Index], states: int
-) -> tuple[dict[str, NDArray[np.int32]], int]:
-    """The products of `bqlsim_kernels.linear`, and how many entries a power of the matrix has."""
-    reaches = np.zeros((states, states), dtype=bool)
+def _filled(pattern: Sequence[Index], states: int, by_elimination: bool) -> list[Index]:
+    """The entries that powers of the matrix, or its LU factors, can fill: diagonal first."""
+    filled = np.zeros((states, states), dtype=bool)
     for index in pattern:
-        reaches[index] = True
+        filled[index] = True
     for via in range(states):
-        reaches |= reaches[:, [via]] & reaches[[via], :]
-    power = [(i, i) for i in range(states)]
-    power += [(int(i), int(j)) for i, j in np.argwhere(reaches) if i != j]
+        rest = slice(via + 1 if by_elimination else 0, None)
+        filled[rest, rest] |= np.outer(filled[rest, via], filled[via, rest])
+    off_diagonal = [(int(i), int(j)) for i, j in np.argwhere(filled) if i != j]
+    return [(i, i) for i in range(states)] + off_diagonal
+
+
+def elimination_programs(pattern: Sequence[Index], states: int) -> tuple[Programs, list[Index]]:
+    """The sums of `bqlsim_kernels.rosenbrock`, and the entries of the LU factors."""
+    entries = _filled(pattern, states, by_elimination=True)
+    order = sorted(range(len(entries)), key=entries.__getitem__)
+    products = _product(entries, entries, entries)
+    vector = [(i, 0) for i in range(states)]
+    rows = list(enumerate(_product(entries, vector, vector)))
+    programs = {
+        "elimination": encode(
+            [pair for pair in products[at] if entries[pair[0]][1] < min(entries[at])]
+            for at in order
+        ),
+        "lower_times_vector": encode([pair for pair in row if pair[1] < i] for i, row in rows),
+        "upper_times_vector": encode([pair for pair in row if pair[1] > i] for i, row in rows),
+    }
+    # Each entry in turn, with the pivot that divides it if it lies below the diagonal.
+    pivots = [(at, entries[at][1] if entries[at][1] < entries[at][0] else -1) for at in order]
+    return programs | {"elimination_order": np.array(pivots, dtype=np.int32)}, entries
+
+
+def linear_programs(pattern: Sequence[Index], states: int) -> tuple[Programs, list[Index]]:
+    """The products of `bqlsim_kernels.linear`, and the entries of a power of the matrix."""
+    power = _filled(pattern, states, by_elimination=False)
     vector = [(i, 0) for i in range(states)]
     squares = _product(power, power, power)
     for i in range(states):
@@ -50,4 +75,4 @@ def linear_programs(
         "power_times_vector": _product(power, vector, vector),
         "power_times_power": squares,
     }
-    return {name: encode(program) for name, program in programs.items()}, len(power)
+    return {name: encode(program) for name, program in programs.items()}, power

@@ -1,10 +1,12 @@
 """What the equations say about how to solve them."""
 
 import itertools
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import reduce
+from typing import TypeVar
 
-from bqlsim.errors import InputError
+from bqlsim.engine.sparsity import Index
 from bqlsim.model.calculus import are_linear, derivatives
 from bqlsim.model.expression import ZERO, Expression, Varies, apply, at_zero, leaf, leaves
 from bqlsim.model.model import Model
@@ -12,9 +14,11 @@ from bqlsim.model.polynomial import Polynomial
 from bqlsim_kernels import layout
 
 CLOSED_FORM, LINEAR = "closed form", "matrix exponential"
+EXPLICIT, STIFF, ADAPTIVE = "Runge-Kutta", "Rosenbrock", "Runge-Kutta and Rosenbrock"
 
-Entries = dict[tuple[int, int], Expression]
-_Matrix = dict[tuple[int, int], Polynomial]
+Entry = TypeVar("Entry")
+Entries = dict[Index, Expression]
+_Matrix = dict[Index, Polynomial]
 _NOTHING = Polynomial({})
 
 
@@ -25,34 +29,64 @@ class Structure:
     solver: str
     order: tuple[int, ...]  # the model's compartments: first the `states` that y depends on
     states: int
-    matrix: Entries  # the rate matrix's non-zero entries
-    sources: tuple[Expression, ...]
-    least_rate: Expression
+    rates: tuple[Expression, ...]
+    matrix: Entries  # the Jacobian's non-zero entries: the rate matrix, if the model is linear
+    sources: tuple[Expression, ...] = ()
+    least_rate: Expression = ZERO
     has_depot: bool = False
     closed_form: dict[int, Expression] = field(default_factory=dict)  # by row
+
+    @property
+    def is_exact(self) -> bool:
+        return self.solver in (CLOSED_FORM, LINEAR)
 
 
 def analyse(model: Model, rates: tuple[Expression, ...], solver: str | None = None) -> Structure:
     """Choose the fastest solver for these rates of change, unless a test asks for another."""
     live = _compartments_that_matter(model, rates)
-    amounts = [leaf("amount", name) for name in model.compartments]
     wanted = [rates[i] for i in live]
-    if not are_linear(wanted, Varies.STATE) or any(x.varies & Varies.TIME for x in wanted):
-        raise InputError(f"{model.source}: only linear equations can be solved.")
-    matrix = {
-        (row, column): polynomial
+    jacobian = {
+        (row, column): entry
         for column in live
-        for row, entry in zip(live, derivatives(wanted, amounts[column]), strict=True)
-        if (polynomial := Polynomial.of(entry)).terms
+        for row, entry in zip(
+            live, derivatives(wanted, leaf("amount", model.compartments[column])), strict=True
+        )
+        if entry is not ZERO
     }
-    shape = _closed_form_shape(live, matrix) if solver is None else None
-    live, has_depot = shape or (live, False)
-    matrix = {(live.index(row), live.index(column)): x for (row, column), x in matrix.items()}
+    is_constant = not any(rate.varies & (Varies.TIME | Varies.DOSE) for rate in wanted)
+    if solver in (None, LINEAR) and is_constant and are_linear(wanted, Varies.STATE):
+        return _exact(rates, live, jacobian, may_be_closed=solver is None)
+    # Eliminating well-connected compartments last keeps the LU factors sparse.
+    connections = Counter(i for index in jacobian for i in index)
+    live.sort(key=lambda i: connections[i])
     return Structure(
-        solver=CLOSED_FORM if shape else LINEAR,
-        order=(*live, *(i for i in range(len(rates)) if i not in live)),
-        states=len(live),
-        matrix={index: matrix[index].expression() for index in sorted(matrix)},
+        solver or ADAPTIVE, *_arranged(rates, live), matrix=_renumbered(jacobian, live)
+    )
+
+
+def _arranged(
+    rates: tuple[Expression, ...], live: list[int]
+) -> tuple[tuple[int, ...], int, tuple[Expression, ...]]:
+    order = (*live, *(i for i in range(len(rates)) if i not in live))
+    return order, len(live), tuple(rates[i] for i in live)
+
+
+def _renumbered(entries: dict[Index, Entry], live: list[int]) -> dict[Index, Entry]:
+    renumbered = {(live.index(row), live.index(column)): x for (row, column), x in entries.items()}
+    return {index: renumbered[index] for index in sorted(renumbered)}
+
+
+def _exact(
+    rates: tuple[Expression, ...], live: list[int], jacobian: Entries, may_be_closed: bool
+) -> Structure:
+    matrix = {index: x for index, entry in jacobian.items() if (x := Polynomial.of(entry)).terms}
+    shape = _closed_form_shape(live, matrix) if may_be_closed else None
+    live, has_depot = shape or (live, False)
+    matrix = _renumbered(matrix, live)
+    return Structure(
+        CLOSED_FORM if shape else LINEAR,
+        *_arranged(rates, live),
+        matrix={index: entry.expression() for index, entry in matrix.items()},
         sources=tuple(at_zero([rates[i] for i in live], "amount")),
         least_rate=_least_rate(matrix, len(live)),
         has_depot=has_depot,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bqlsim.engine.binding import Binding
-from bqlsim.model.expression import ZERO, Expression, Varies, at_zero, evaluate, leaves
+from bqlsim.model.expression import ZERO, Expression, Varies, evaluate, leaves
 
 
 def analyte_columns(binding: Binding) -> list[str]:
@@ -23,8 +23,7 @@ def analyte_columns(binding: Binding) -> list[str]:
 def has_baseline(binding: Binding, rows: Any, limits: Any) -> bool:
     """Whether the model predicts something before any dose, at any of these samples."""
     model = binding.model
-    at_rest = [*model.modifiers["initial"], *at_zero(model.derivatives, "amount", "last_dose")]
-    if not model.compartments or any(value is not ZERO for value in at_rest):
+    if not model.compartments or any(x is not ZERO for x in model.modifiers["initial"]):
         return True
 
     def value_of(node: Expression) -> Any:
@@ -33,8 +32,10 @@ def has_baseline(binding: Binding, rows: Any, limits: Any) -> bool:
         if node.operation == "parameter":
             return np.float64(model.parameters[node.value])
         # A trace, not zero, so that a guard against log(0) is not taken for a baseline.
-        return np.float64(1e-100 if node.operation == "amount" else 0)
+        return np.float64({"amount": 1e-100, "time": 1}.get(node.operation, 0))
 
-    empty = evaluate([model.y], value_of)[model.y]
+    values = evaluate([model.y, *model.derivatives], value_of)
+    if any(np.any(np.abs(values[rate]) > 1e-15) for rate in model.derivatives):
+        return True
     hundredth = {"linear": limits / 100, "log": limits - np.log(100), "log10": limits - 2}
-    return bool(np.any(empty > hundredth[model.scale]))
+    return bool(np.any(values[model.y] > hundredth[model.scale]))

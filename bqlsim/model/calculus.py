@@ -64,19 +64,20 @@ def _chain_rule(node: Expression, slopes: list[Expression]) -> Expression:
 
 def are_linear(roots: Sequence[Expression], varies: int) -> bool:
     """Whether each root is a constant plus multiples of the leaves that vary in this way."""
-    for node in in_order(roots, stop_at=lambda node: not node.varies & varies):
-        varying = [bool(operand.varies & varies) for operand in node.operands]
-        match node.operation:
-            case "add" | "subtract" | "negate" | "named":
-                linear = True
-            case "multiply":
-                linear = not all(varying)
-            case "divide":
-                linear = not varying[1]
-            case "choose":
-                linear = not varying[0]
-            case _:
-                linear = not any(varying)
-        if not linear:
-            return False
-    return True
+    nodes = in_order(roots, stop_at=lambda node: not node.varies & varies)
+    return all(is_linear_step(node, varies) for node in nodes)
+
+
+def is_linear_step(node: Expression, varies: int) -> bool:
+    """Whether the node's own operation keeps linear operands linear."""
+    varying = [bool(operand.varies & varies) for operand in node.operands]
+    match node.operation:
+        case "add" | "subtract" | "negate" | "named":
+            return True
+        case "multiply":
+            return not all(varying)
+        case "divide":
+            return not varying[1]
+        case "choose":
+            return not varying[0]
+    return not any(varying)

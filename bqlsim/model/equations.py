@@ -28,6 +28,7 @@ MOST_NESTING = 250
 # What `individual` can set per compartment, and the value where it does not.
 MODIFIERS = {"lag": ZERO, "bioavailability": ONE, "rate": NAN, "duration": NAN, "initial": ZERO}
 
+_DOSE_FUNCTIONS = ("tad", "last_dose")
 _TARGETS = {"individual": tuple(MODIFIERS), "dynamics": ("d_dt",), "observation": ()}
 _OUT_OF_REACH = {
     "individual": Varies.STATE | Varies.RESIDUAL,
@@ -241,13 +242,26 @@ class Translator:
         return same if isinstance(operator, ast.In | ast.Eq) else ONE - same
 
     def _call(self, node: ast.expr, name: str, arguments: list[ast.expr]) -> Expression:
+        if name in _DOSE_FUNCTIONS:
+            return self._about_last_dose(node, name, arguments)
         if name not in FUNCTIONS:
-            raise self._error(node, f"unknown function {name!r}. {suggestion(name, FUNCTIONS)}")
+            hint = suggestion(name, [*FUNCTIONS, *_DOSE_FUNCTIONS])
+            raise self._error(node, f"unknown function {name!r}. {hint}")
         try:
             inspect.signature(FUNCTIONS[name]).bind(*arguments)
         except TypeError:
             raise self._error(node, f"{name} cannot take {len(arguments)} arguments.") from None
         return FUNCTIONS[name](*map(self._value, arguments))
+
+    def _about_last_dose(self, node: ast.expr, name: str, arguments: list[ast.expr]) -> Expression:
+        if self._block.key == "individual":
+            raise self._error(node, f"use {name}() in `dynamics` or `observation`, not here.")
+        compartment = ", ".join(map(ast.unparse, arguments)) or None
+        if compartment and compartment not in self.compartments:
+            raise self._error(node, f"{name}() takes a compartment's name, or nothing for any.")
+        if name == "tad":
+            return leaf("time") - leaf("dose_time", compartment)
+        return leaf("dose_amount", compartment)
 
 
 def _both(first: Expression, second: Expression) -> Expression:

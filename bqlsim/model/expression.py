@@ -26,6 +26,7 @@ class Varies(IntFlag):
     STATE = 16
     TIME = 32
     RESIDUAL = 64
+    DOSE = 128
 
 
 _LEAVES = {
@@ -44,7 +45,11 @@ _LEAVES = {
     "occasion_normal": Varies.OCCASION,
     "residual_normal": Varies.RESIDUAL,
     "amount": Varies.STATE,
+    "amount_before_step": Varies.STATE,
+    "inflow": Varies.DOSE,
     "time": Varies.TIME,
+    "dose_time": Varies.DOSE,  # the value is a compartment, or None for any
+    "dose_amount": Varies.DOSE,
 }
 
 

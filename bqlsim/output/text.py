@@ -13,7 +13,7 @@ def caption(result: "Result") -> str:
     return (
         f"Population-level check: {result.replicates:,} replicates, seed {result.seed}; "
         f"{result.groups.keys.height:,} groups examined, in bins chosen by {chooser}. "
-        f"Ranges are pointwise {result.level:.0%} predictive ranges."
+        f"Ranges are pointwise {result.level:.0%} predictive ranges. Solver: {result.solver}."
     )
 
 

@@ -30,7 +30,9 @@ class Histograms:
 
     @cached_property
     def _counts(self) -> Integers:
-        return np.arange(len(self.frequencies)) - np.repeat(self.offsets, self.sizes + 1)
+        return np.asarray(
+            np.arange(len(self.frequencies)) - np.repeat(self.offsets, self.sizes + 1)
+        )
 
     def mean(self) -> Floats:
         return np.add.reduceat(self._counts * self.frequencies, self.offsets) / self.replicates
@@ -38,7 +40,7 @@ class Histograms:
     def ordered(self, rank: Any) -> Integers:
         """Each column's count at a rank, from 0, among its sorted replicates."""
         before = self.replicates * np.arange(len(self.sizes))
-        return np.searchsorted(self._cumulative, before + rank, side="right") - self.offsets
+        return np.asarray(np.searchsorted(self._cumulative, before + rank, "right") - self.offsets)
 
     def quantile(self, probability: float, method: QuantileMethod) -> Floats:
         position = quantile_position(probability, self.replicates, method)

@@ -41,7 +41,7 @@ class Events:
 
     def count_so_far(self, counted: Flags) -> Integers:
         """For each record, how many earlier ones of its subject are `counted`."""
-        before = np.cumsum(counted) - counted
+        before: Integers = np.cumsum(counted) - counted
         return np.asarray(before - before[self.is_first][self.subject])
 
 

@@ -6,15 +6,26 @@ import numpy as np
 
 from bqlsim_kernels import infusions
 from bqlsim_kernels.compilation import inline, kernel
-from bqlsim_kernels.layout import AMOUNTS, CLOCK, CYCLES, MAX_INFUSIONS, MODELLED_RATE, STEP, Fault
+from bqlsim_kernels.layout import (
+    AMOUNTS,
+    CLOCK,
+    CYCLE,
+    CYCLES,
+    LARGEST_DOSE,
+    MAX_INFUSIONS,
+    MODELLED_RATE,
+    STEP,
+    Fault,
+)
 from bqlsim_kernels.memory import Machine, Rows, call_solver, fail
-from bqlsim_kernels.simd import Lanes, anywhere, floor, lesser, splat, where
+from bqlsim_kernels.simd import Lanes, Mask, anywhere, floor, greater, lesser, splat, where
 
 
 class Cycle(NamedTuple):
     """One interval of an endless regimen, from just before a dose."""
 
     compartment: int
+    dose: float  # as on the record
     interval: Lanes
     bolus: Lanes
     rate: Lanes
@@ -23,10 +34,33 @@ class Cycle(NamedTuple):
 
 
 @inline
-def cycle_of(compartment: int, interval: Lanes, amount: Lanes, duration: Lanes) -> Cycle:
+def cycle_of(
+    compartment: int, dose: float, interval: Lanes, amount: Lanes, duration: Lanes
+) -> Cycle:
     infused, overlaps = duration > 0, floor(duration / interval)
     bolus, rate = where(infused, 0.0, amount), where(infused, amount / duration, 0.0)
-    return Cycle(compartment, interval, bolus, rate, overlaps, duration - overlaps * interval)
+    return Cycle(compartment, dose, interval, bolus, rate, overlaps, duration - overlaps * interval)
+
+
+@inline
+def stored_cycle(frame: Rows) -> Cycle:
+    rows = frame + CYCLE
+    return Cycle(int(rows[0, 0]), rows[1, 0], rows[2], rows[3], rows[4], rows[5], rows[6])
+
+
+@inline
+def _store_cycle(frame: Rows, cycle: Cycle) -> None:
+    rows = frame + CYCLE
+    rows[0, 0], rows[1, 0], rows[2], rows[3], rows[4], rows[5], rows[6] = cycle
+
+
+@kernel
+def note_dose(frame: Rows, machine: Machine, giving: Mask, compartment: int, dose: float) -> None:
+    """Keep what tad(), last_dose() and the default tolerance need to know."""
+    frame[LARGEST_DOSE] = where(giving, greater(dose, frame[LARGEST_DOSE]), frame[LARGEST_DOSE])
+    for row in (compartment, machine.compartments):
+        time, amount = frame + (machine.dose_time + row), frame + (machine.dose_amount + row)
+        time[0], amount[0] = where(giving, frame[CLOCK], time[0]), where(giving, dose, amount[0])
 
 
 @kernel
@@ -45,6 +79,8 @@ def _infuse(frame: Rows, machine: Machine, compartment: int, rate: Lanes, span: 
 def run(frame: Rows, machine: Machine, cycle: Cycle, span: Lanes) -> None:
     """Run the first `span` of the cycle, leaving alone any lane where that is zero."""
     frame[AMOUNTS + cycle.compartment] += where(span > 0, cycle.bolus, 0.0)
+    if machine.tracks_doses:
+        note_dose(frame, machine, span > 0, cycle.compartment, cycle.dose)
     first = lesser(cycle.extra_until, span)
     _infuse(frame, machine, cycle.compartment, (cycle.overlaps + 1.0) * cycle.rate, first)
     _infuse(frame, machine, cycle.compartment, cycle.overlaps * cycle.rate, span - first)
@@ -90,8 +126,13 @@ def add_steady_state(
     clock = frame[CLOCK]
     for i in range(machine.states):
         frame[machine.saved + i] = frame[AMOUNTS + i]
-    _accumulate(frame, machine, cycle, splat(np.inf))
-    frame[CLOCK] = clock + lag - cycle.interval
+    frame[CLOCK] = start = clock + lag - cycle.interval
+    if machine.repeat:
+        _accumulate(frame, machine, cycle, splat(np.inf))
+    else:
+        _store_cycle(frame, cycle)
+        call_solver(machine.settle, frame, machine)
+    frame[CLOCK] = start
     run(frame, machine, cycle, where(lag > 0, cycle.interval - lag, 0.0))
     for i in range(machine.states):
         frame[AMOUNTS + i] += frame[machine.saved + i]

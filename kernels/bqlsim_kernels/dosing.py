@@ -11,6 +11,7 @@ from bqlsim_kernels.compilation import inline, kernel
 from bqlsim_kernels.layout import (
     AMOUNTS,
     CLOCK,
+    LARGEST_DOSE,
     MODELLED_RATE,
     SCHEDULED,
     SERIES_ROWS,
@@ -63,6 +64,8 @@ def _enter(
 ) -> None:
     """Give one dose now, in the giving lanes."""
     amount = _delivered(frame, giving, dose, fraction[0])
+    if machine.tracks_doses:
+        cycles.note_dose(frame, machine, giving, compartment, dose)
     if rate != 0:
         clock = frame[CLOCK]
         end = clock + infusions.duration_of(
@@ -114,7 +117,12 @@ def _sum_run(frame: Rows, machine: Machine, series: Rows, due: Mask, horizon: La
         frame, machine, due, compartment, amount, series[_RATE, 0], modelled_duration[0]
     )
     count = where(due & (duration <= interval), count, 0.0)
-    cycles.skip(frame, machine, cycles.cycle_of(compartment, interval, amount, duration), count)
+    cycles.skip(
+        frame,
+        machine,
+        cycles.cycle_of(compartment, series[_AMOUNT, 0], interval, amount, duration),
+        count,
+    )
     _move_on(series, count)
     frame[CLOCK] = where(count > 0, series[_NEXT], frame[CLOCK])
 
@@ -186,7 +194,11 @@ def run_until(frame: Rows, machine: Machine, time: float, hold_tied: bool) -> No
 def restart(frame: Rows, machine: Machine, time: float) -> None:
     """Set the clock, and cancel whatever is pending or running."""
     frame[CLOCK], machine.now = time, time
-    machine.series_count = 0
+    machine.series_count, machine.restarted = 0, True
+    if machine.tracks_doses:
+        frame[LARGEST_DOSE] = 0.0
+        for row in range(machine.compartments + 1):
+            frame[machine.dose_time + row], frame[machine.dose_amount + row] = time, 0.0
     if machine.infusion_count:
         machine.infusion_count = 0
         infusions.sum_inflow(frame, machine)
@@ -212,7 +224,7 @@ def switch_off(frame: Rows, machine: Machine, compartment: int) -> None:
 @kernel
 def _reach_steady_state(frame: Rows, machine: Machine, record: Record, lag: Lanes) -> Lanes:
     """Return how many earlier doses have yet to enter: some, only where lag exceeds II."""
-    compartment, zero = np.int64(record.compartment), splat(0.0)
+    compartment, zero = record.compartment, splat(0.0)
     if record.steady_state == 1:
         machine.series_count, machine.infusion_count = 0, 0
         for i in range(machine.states):
@@ -220,7 +232,7 @@ def _reach_steady_state(frame: Rows, machine: Machine, record: Record, lag: Lane
     if record.interval == 0:
         rate = frame[machine.rate + compartment] if record.rate < 0 else splat(record.rate)
         fail(frame, ~((rate > 0) & (rate < np.inf)), Fault.BAD_INFUSION.value)
-        cycle, lag = cycles.Cycle(compartment, splat(1.0), zero, rate, splat(1.0), zero), zero
+        cycle, lag = cycles.Cycle(compartment, 0.0, splat(1.0), zero, rate, splat(1.0), zero), zero
     else:
         interval, everywhere = splat(record.interval), zero == 0
         too_long = frame[machine.typical_lag + compartment] >= interval
@@ -231,7 +243,7 @@ def _reach_steady_state(frame: Rows, machine: Machine, record: Record, lag: Lane
         duration = infusions.duration_of(
             frame, machine, everywhere, compartment, amount, record.rate, modelled
         )
-        cycle = cycles.cycle_of(compartment, interval, amount, duration)
+        cycle = cycles.cycle_of(compartment, record.amount, interval, amount, duration)
     pending = floor(lag / cycle.interval)
     lag -= pending * cycle.interval
     cycles.add_steady_state(frame, machine, cycle, lag, record.rate, record.interval == 0)
@@ -241,7 +253,7 @@ def _reach_steady_state(frame: Rows, machine: Machine, record: Record, lag: Lane
 @kernel
 def give(frame: Rows, machine: Machine, record: Record) -> None:
     """Act on a dose record, with the clock at its time."""
-    compartment = np.int64(record.compartment)
+    compartment = record.compartment
     fraction = frame + (machine.bioavailability + compartment)
     duration = frame + (machine.duration + compartment)
     lag, pending = frame[machine.lag + compartment], splat(0.0)
@@ -264,4 +276,4 @@ def give(frame: Rows, machine: Machine, record: Record) -> None:
     series[_COMPARTMENT, 0] = compartment
     _move_on(series, splat(0.0))
     if anywhere(_next_due(series, record.time) <= record.time):
-        _run_events(frame, machine, record.time, np.bool_(False))
+        _run_events(frame, machine, record.time, False)

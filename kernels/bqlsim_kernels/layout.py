@@ -19,7 +19,10 @@ FAULT = 4  # each lane's first Fault, or 0
 FAULT_TIME = 5
 LEAST_RATE = 6  # the smallest of the rate constants that must not be negative
 FAULTED = 7  # lane 0 says whether any lane has a fault
-AMOUNTS = 8  # the first of the rows with one per compartment
+STAGE_TIME = 8  # the time at which the equations are evaluated
+LARGEST_DOSE = 9  # since the last reset
+CYCLE = 10  # seven rows: the regimen whose steady state is sought
+AMOUNTS = 17  # the first of the rows with one per compartment
 
 # Blocks of one row per compartment, in order. Each has a spare last row: "any compartment".
 COMPARTMENT_BLOCKS = (
@@ -52,8 +55,8 @@ MODELLED_RATE, MODELLED_DURATION = -1.0, -2.0
 RECORD = np.dtype(
     [
         *[(name, "f8") for name in ("time", "amount", "rate", "interval", "lower", "upper")],
+        ("compartment", "i8"),
         ("flags", "i4"),
-        ("compartment", "i4"),
         ("additional", "i4"),
         ("steady_state", "i4"),
         ("position", "i4"),  # among the subject's non-dose records: the residual's address
@@ -78,10 +81,17 @@ CLOSED_FORM_INPUTS, CLOSED_FORM_ROWS = 11, 24
 LADDER_LEVELS = 96  # of the general linear solver: rate times span may reach 2**94
 LINEAR_VECTORS = 4
 
+ODE_ROWS, ODE_VECTORS = 8, 21  # the adaptive solver's scratch, which its matrix follows
+EITHER_METHOD, EXPLICIT_ONLY, STIFF_ONLY = range(3)
+MAX_STEPS = 500_000  # between two events
+MAX_CYCLES = 2000  # to reach a non-linear steady state
+
 _ADDRESSES = (
     "interruption",  # an int32 that the caller sets to stop the walk
     *("setup", "subject", "individual", "observation"),  # the model
-    *("prepare", "advance", "repeat"),  # its solver; only linear ones have `repeat`
+    *("derivatives", "jacobian", "landmarks"),  # where its equations are not linear
+    *("prepare", "advance", "repeat", "settle"),  # its solver: `repeat` if linear, else `settle`
+    *("elimination_order", "elimination", "lower_times_vector", "upper_times_vector"),
     *("general_advance", "general_repeat"),  # the closed form's fallback
     *("rate_times_vector", "rate_times_power", "power_times_vector", "power_times_power"),
 )
@@ -95,28 +105,29 @@ _FIRST_ROWS = (
         "occasion_normals",
         "residual_normals",
     ),
-    *("matrix", "closed_form", "scratch", "counters", "series", "infusions"),
+    *("matrix", "closed_form", "landmark_distances", "scratch", "counters", "series", "infusions"),
 )
 _SIZES = (
     "compartments",
     "states",  # the leading compartments, which the solver advances
-    "power_entries",
+    "matrix_entries",  # of a power of the rate matrix, or of the Jacobian's LU factors
+    "landmark_count",
+    "smooth_landmarks",  # the leading ones
     "subject_effects",
     "residual_stride",  # normals set aside per sample: 0, 1, 2 or a multiple of 4
     "groups",
 )
-_SWITCHES = ("has_source", "tracks_doses", "forward")
+_SWITCHES = ("has_source", "tracks_doses", "forward", "reads_time", "method")
 _RUNNING = (
     *("seed", "residual_block", "series_count", "infusion_count", "flowing", "ladder_levels"),
-    "failed_record",
+    *("restarted", "took_stiff_steps", "failed_record"),
 )
 
 # One record that describes a compiled model, and holds the scalar state of a walk through it.
 MACHINE = np.dtype(
     [
         *[(name, "i8") for name in (*_ADDRESSES, *_FIRST_ROWS, *_SIZES, *_SWITCHES, *_RUNNING)],
-        ("now", "f8"),
-        ("least_result", "f8"),
+        *[(name, "f8") for name in ("now", "least_result", "rtol", "atol")],
     ]
 )
 
@@ -134,3 +145,6 @@ class Fault(IntEnum):
     OVERFLOW = 8
     DOSE_WHILE_OFF = 9
     NEGATIVE_RATE = 10
+    BAD_SLOPE = 11
+    STEP_TOO_SMALL = 12
+    TOO_MANY_STEPS = 13

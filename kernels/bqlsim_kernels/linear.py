@@ -35,7 +35,7 @@ def _vector(frame: Rows, machine: Machine, which: int) -> Rows:
 
 @inline
 def _rung(frame: Rows, machine: Machine, level: int) -> Rows:
-    return _vector(frame, machine, LINEAR_VECTORS) + level * machine.power_entries
+    return _vector(frame, machine, LINEAR_VECTORS) + level * machine.matrix_entries
 
 
 @inline
@@ -59,13 +59,13 @@ def _start_ladder(frame: Rows, machine: Machine, base: Lanes) -> None:
     states, rates = machine.states, frame + machine.matrix
     # Horner's rule alternates between two rungs. An even degree ends on the first.
     series, following = _rung(frame, machine, 0), _rung(frame, machine, 1)
-    for entry in range(machine.power_entries):
+    for entry in range(machine.matrix_entries):
         series[entry] = 0.0
     for degree in range(_DEGREE, 0, -1):
         for i in range(states):
             series[i] += 1.0
         scale = base * (1.0 / degree)
-        for entry in range(machine.power_entries):
+        for entry in range(machine.matrix_entries):
             following[entry] = scale * product_entry(machine.rate_times_power, entry, rates, series)
         series, following = following, series
     less_one = _vector(frame, machine, _DIAGONAL_LESS_ONE)
@@ -79,8 +79,8 @@ def _start_ladder(frame: Rows, machine: Machine, base: Lanes) -> None:
 @kernel
 def _extend_ladder(frame: Rows, machine: Machine) -> None:
     top = _rung(frame, machine, machine.ladder_levels - 1)
-    square = top + machine.power_entries
-    for entry in range(machine.power_entries):
+    square = top + machine.matrix_entries
+    for entry in range(machine.matrix_entries):
         square[entry] = product_entry(machine.power_times_power, entry, top, top)
     # A slow compartment's diagonal is 1 to nearly all its digits, and squaring would double its
     # rounding error at each rung. So its distance from 1 is squared instead, while that is small.

@@ -37,6 +37,7 @@ ROWS, NUMBERS, INTEGERS = RowsType(), types.CPointer(types.float64), types.CPoin
 
 SOLVER_SIGNATURE = types.void(ROWS, numba.from_dtype(MACHINE))
 STAGE_SIGNATURE = types.void(ROWS, NUMBERS, ROWS)  # frame, the record's data, its normals
+EQUATION_SIGNATURE = types.void(ROWS, ROWS, ROWS)  # frame, amounts, output
 
 
 def _locate(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any]:

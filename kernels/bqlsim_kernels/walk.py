@@ -104,7 +104,7 @@ def _start_tile(frame: Rows, machine: Machine, parameters: Array, first: int, la
 @inline
 def _start_subject(frame: Rows, machine: Machine, subject: int) -> None:
     rows, effects = machine.subject_normals, machine.subject_effects
-    _draw(frame, machine, rows, effects, subject, random.SUBJECT_EFFECTS, np.int64(0))
+    _draw(frame, machine, rows, effects, subject, random.SUBJECT_EFFECTS, 0)
     machine.residual_block = -1
     call_model(machine.subject, frame, numbers_at(0), frame)
 
@@ -179,7 +179,7 @@ def _walk(
                     if len(values):
                         tile_values[record.sample] = frame[Y]
                 if flags & SWITCH_OFF:
-                    dosing.switch_off(frame, machine, np.int64(record.compartment))
+                    dosing.switch_off(frame, machine, record.compartment)
                 if frame[FAULTED, 0]:
                     machine.failed_record = index
                     return done

@@ -1,0 +1,84 @@
+"""Steady state of a non-linear model: the regimen is repeated until the amounts settle."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from bqlsim_kernels import adaptive, cycles
+from bqlsim_kernels.compilation import callback, kernel
+from bqlsim_kernels.layout import AMOUNTS, CLOCK, FAULT, MAX_CYCLES, Fault
+from bqlsim_kernels.memory import SOLVER_SIGNATURE, Machine, Rows, fail, is_interrupted
+from bqlsim_kernels.simd import Lanes, Mask, absolute, anywhere, greater, lesser, splat, where
+from bqlsim_kernels.stepping import CHANGE, LARGEST_CHANGE, PREVIOUS, WANTED, vector
+
+_MOST_DOUBLINGS = 60
+
+
+@kernel
+def _measure_change(frame: Rows, machine: Machine) -> tuple[Lanes, Lanes, Mask]:
+    """The last cycle's change against the tolerance, and over the change of the cycle before.
+
+    The third result says whether it has died down. Amounts that grow without end would pass a
+    relative test sooner or later, but their change never does.
+    """
+    change, largest = vector(frame, machine, CHANGE), vector(frame, machine, LARGEST_CHANGE)
+    size, overlap, before = splat(0.0), splat(0.0), splat(1e-100)
+    died_down = size == 0
+    for i in range(machine.states):
+        x, tolerance = frame[AMOUNTS + i], adaptive.absolute_tolerance(frame, machine, i)
+        new, scale = x - vector(frame, machine, PREVIOUS)[i], tolerance + machine.rtol * absolute(x)
+        size = greater(absolute(new) / scale, size)
+        overlap += (new / scale) * (change[i] / scale)
+        before += (change[i] / scale) * (change[i] / scale)
+        change[i], largest[i] = new, greater(absolute(new), largest[i])
+        died_down &= (absolute(new) <= 1e-3 * largest[i]) | (largest[i] <= 10 * scale)
+    return size, overlap / before, died_down
+
+
+@kernel
+def _leap(frame: Rows, machine: Machine, cycles_ahead: Lanes) -> None:
+    """Add that many more of the last change, but take no amount most of the way to zero."""
+    x, change = frame + AMOUNTS, vector(frame, machine, CHANGE)
+    for i in range(machine.states):
+        room = where(x[i] * change[i] < 0, -0.8 * x[i] / change[i], np.inf)
+        cycles_ahead = lesser(room, cycles_ahead)
+    for i in range(machine.states):
+        x[i] = where(cycles_ahead > 0, x[i] + cycles_ahead * change[i], x[i])
+        change[i] = where(cycles_ahead > 0, 0.0, change[i])
+
+
+def _settle(frame: Rows, machine: Machine) -> None:
+    cycle, start = cycles.stored_cycle(frame), frame[CLOCK]
+    endless = cycle.dose == 0  # a constant infusion, or none: follow it for ever longer spans
+    for i in range(machine.states):
+        frame[AMOUNTS + i] = frame[machine.initial + i]
+        vector(frame, machine, CHANGE)[i], vector(frame, machine, LARGEST_CHANGE)[i] = 0.0, 0.0
+    span, earlier_ratio, slowest = cycle.interval, splat(0.0), splat(0.5)
+    for number in range(_MOST_DOUBLINGS if endless else MAX_CYCLES):
+        for i in range(machine.states):
+            vector(frame, machine, PREVIOUS)[i] = frame[AMOUNTS + i]
+        frame[CLOCK] = start
+        # The same first step each time keeps the solver's own error out of the change.
+        wanted = frame + (machine.scratch + WANTED)
+        wanted[0] = where(span > 0, 0.01 * span, wanted[0])
+        cycles.run(frame, machine, cycle, span)
+        size, ratio, died_down = _measure_change(frame, machine)
+
+        # Once the change shrinks by a steady ratio, the rest of it is a geometric series.
+        steady = (absolute(ratio - earlier_ratio) < 0.1 * (1 - ratio)) & (ratio > 0.3) & (span > 0)
+        slowest = where(steady, ratio, slowest)
+        settled = died_down & (size < 5 * (1 - slowest)) & (splat(number) >= 2)
+        span = where(settled | (frame[FAULT] != 0), 0.0, 2 * span if endless else span)
+        if not anywhere(span > 0) or is_interrupted(machine):
+            return
+        if not endless:
+            ahead = lesser(ratio / (1 - ratio), 10.0 * (number + 1))
+            _leap(frame, machine, where(steady & (span > 0), ahead, 0.0))
+        earlier_ratio = ratio
+    fail(frame, span > 0, Fault.NO_STEADY_STATE.value)
+
+
+@cache
+def solver() -> dict[str, Any]:
+    return {"settle": callback(_settle, SOLVER_SIGNATURE)}
