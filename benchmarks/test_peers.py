@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
 
 import bqlsim
@@ -17,6 +19,9 @@ CASES = {
     "multi2": (10_000, 100),
     "infusion3": (20_000, 100),
     "steady2": (10_000, 100),
+    "metabolite": (10_000, 100),
+    "saturable": (1600, 30),
+    "tmdd": (800, 20),
 }
 PROBE = Path(__file__).parents[2] / "shared/probes/closed_form.py"
 
@@ -42,6 +47,17 @@ def test_beside_the_peers(benchmark, report, name):
         report(
             f"{name}: times {peer}", theirs / ours, CASES[name][1] if peer == "mrgsolve" else None
         )
+
+
+@pytest.mark.skipif(not peers.is_installed("mrgsolve"), reason="needs mrgsolve")
+@pytest.mark.parametrize("name", ["metabolite", "saturable", "tmdd"])
+def test_accuracy_beside_mrgsolve(report, name):
+    """Root mean square relative error of the typical predictions, down to 1e-6 of the peak."""
+    exact = pl.read_csv(WORKLOADS / f"{name}.pred.csv")["pred"].to_numpy()
+    theirs = peers.run("mrgsolve", WORKLOADS / f"{name}.toml", replicates=1, typical=True).first
+    ours = bqlsim.predict(*workload(name)[:2])["pred"].to_numpy()
+    errors = [np.linalg.norm((x - exact) / (exact + 1e-6 * exact.max())) for x in (ours, theirs)]
+    report(f"{name}: error over mrgsolve's at rtol 1e-6", errors[0] / errors[1], at_most=1)
 
 
 @pytest.mark.skipif(not PROBE.exists(), reason="needs the hard-wired probe")

@@ -7,7 +7,7 @@ import pytest
 import bqlsim
 from support import simulated, workload
 
-NAMES = ["oral1", "multi2", "metabolite"]
+NAMES = ["oral1", "multi2", "metabolite", "saturable"]
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -16,7 +16,8 @@ from bqlsim.engine.structure import ADAPTIVE, EXPLICIT
 from bqlsim.errors import InputError
 from bqlsim_kernels import layout
 
-DEFAULT_RTOL = 3e-6
+DEFAULT_RTOL = 1e-6
+_PEAK_SHARE = 3e-4  # the default atol, in units of rtol times the compartment's peak
 
 _NO_TALLIES, _NO_VALUES = np.zeros(0, dtype=np.int64), np.zeros((0, 0, layout.WIDTH))
 
@@ -87,10 +88,9 @@ class Engine:
         if self._machine is not None:
             return
         machine = self.program.machine(bool(self.design.records["steady_state"].any()))
-        machine["rtol"], machine["atol"] = (
-            self.numerics.rtol or DEFAULT_RTOL,
-            self.numerics.atol or 0,
-        )
+        rtol, atol = self.numerics.rtol or DEFAULT_RTOL, self.numerics.atol
+        machine["rtol"], machine["atol"] = rtol, atol or 1e-290
+        machine["peak_share"] = 0 if atol else _PEAK_SHARE * rtol
         row = len(self.program.constants)
         for name, size in {
             "counters": self.groups,
@@ -125,7 +125,7 @@ class Engine:
         if finished < replicates and not interruption[0]:
             record = int(machine["failed_record"][0])
             raise explain_failure(self.program, self.binding, frame, record)
-        self._took_stiff_steps |= bool(machine["took_stiff_steps"][0])
+        self._took_stiff_steps |= bool(machine["stiff_steps"][0])
         return chunk
 
 

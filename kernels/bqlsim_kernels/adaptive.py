@@ -14,7 +14,7 @@ from bqlsim_kernels.compilation import callback, inline, kernel
 from bqlsim_kernels.layout import (
     AMOUNTS,
     CLOCK,
-    EXPLICIT_ONLY,
+    EITHER_METHOD,
     FAULT,
     LARGEST_DOSE,
     MAX_STEPS,
@@ -37,10 +37,13 @@ from bqlsim_kernels.simd import (
     where,
 )
 from bqlsim_kernels.stepping import (
+    BORROWS,
+    DONE,
     ERROR,
     FORCED,
     IS_STIFF,
     LARGEST,
+    LEFT,
     PEAK,
     SIZE,
     SLOPE,
@@ -56,6 +59,8 @@ from bqlsim_kernels.stepping import (
 )
 
 _MOST_FORCED = 200
+# Rodas5P overstates its error far more than the explicit pair; this makes them equally accurate.
+_STIFF_LENIENCY = 20.0
 
 
 @inline
@@ -64,12 +69,10 @@ def absolute_tolerance(frame: Rows, machine: Machine, state: int) -> Lanes:
 
     A compartment that starts empty has no peak yet, and borrows a millionth of the dose.
     """
-    if machine.atol > 0:
-        return splat(machine.atol)
-    borrowed = where(
-        frame[machine.initial + state] == 0, 1e-6 * frame[machine.scratch + LARGEST], 0
+    borrowed = vector(frame, machine, BORROWS)[state] * frame[machine.scratch + LARGEST]
+    return (
+        machine.peak_share * greater(vector(frame, machine, PEAK)[state], borrowed) + machine.atol
     )
-    return 1e-4 * machine.rtol * greater(vector(frame, machine, PEAK)[state], borrowed) + 1e-300
 
 
 @inline
@@ -101,52 +104,54 @@ def _reach(frame: Rows, machine: Machine, span: Lanes) -> Lanes:
 
 
 @inline
-def _judge(frame: Rows, machine: Machine) -> Lanes:
-    """The trial's largest error against its tolerance: infinite if anything is not finite."""
+def _judge(frame: Rows, machine: Machine, rtol: float) -> Lanes:
+    """The trial's largest error against its tolerance: NaN if anything is not finite."""
     x, trial = frame + AMOUNTS, vector(frame, machine, TRIAL)
-    worst, checksum, largest = splat(1e-12), splat(0.0), splat(0.0)
-    for i in range(machine.states):
-        largest = greater(absolute(trial[i]), largest)
+    worst, poison = splat(1e-12), splat(0.0)
     for i in range(machine.states):
         tolerance = absolute_tolerance(frame, machine, i)
-        # Amounts that all start from nothing have no peak to borrow from.
-        tolerance = where(tolerance > 1e-300, tolerance, 1e-10 * machine.rtol * largest + 1e-300)
-        scale = tolerance + machine.rtol * greater(absolute(x[i]), absolute(trial[i]))
+        scale = tolerance + rtol * greater(absolute(x[i]), absolute(trial[i]))
         ratio = absolute(vector(frame, machine, ERROR)[i]) / scale
-        worst, checksum = greater(ratio, worst), checksum + (ratio + trial[i]) * 1e-10
+        worst, poison = greater(ratio, worst), poison + 0.0 * (ratio + trial[i])
         # An amount that has decayed to nothing must not be reported as negative.
-        trial[i] = where((x[i] >= 0) & (trial[i] > -4 * tolerance), greater(0, trial[i]), trial[i])
-    return where(absolute(checksum) < np.inf, worst, np.inf)
+        is_noise = lesser(x[i], trial[i] + 4 * tolerance) >= 0
+        trial[i] = where(is_noise, greater(0, trial[i]), trial[i])
+    return worst + poison
+
+
+@kernel
+def _borrow_from_trial(frame: Rows, machine: Machine) -> None:
+    """Where all amounts start from nothing, and with no dose, the trial must set the scale."""
+    largest = splat(0.0)
+    for i in range(machine.states):
+        largest = greater(absolute(vector(frame, machine, TRIAL)[i]), largest)
+    known = frame[machine.scratch + LARGEST]
+    frame[machine.scratch + LARGEST] = where(known > 0, known, largest)
 
 
 @inline
-def _accept(frame: Rows, machine: Machine, accepted: Mask) -> None:
-    x, trial = frame + AMOUNTS, vector(frame, machine, TRIAL)
+def _accept(frame: Rows, machine: Machine, error: Lanes) -> None:
+    x, trial, peak = frame + AMOUNTS, vector(frame, machine, TRIAL), vector(frame, machine, PEAK)
     slope, trial_slope = vector(frame, machine, SLOPE), vector(frame, machine, TRIAL_SLOPE)
+    largest = frame[LARGEST_DOSE]
     for i in range(machine.states):
-        x[i], slope[i] = where(accepted, trial[i], x[i]), where(accepted, trial_slope[i], slope[i])
-    _note_peaks(frame, machine)
-
-
-@inline
-def _note_peaks(frame: Rows, machine: Machine) -> None:
-    peak, largest = vector(frame, machine, PEAK), frame[LARGEST_DOSE]
-    for i in range(machine.states):
-        peak[i] = greater(absolute(frame[AMOUNTS + i]), peak[i])
-        largest = greater(peak[i], largest)
+        x[i] = amount = where(error <= 1, trial[i], x[i])
+        slope[i] = where(error <= 1, trial_slope[i], slope[i])
+        peak[i] = highest = greater(absolute(amount), peak[i])
+        largest = greater(highest, largest)
     frame[machine.scratch + LARGEST] = largest
 
 
-@inline
-def _vote(own: Rows, stiff: bool, accepted: Mask, left: Lanes) -> None:
+@kernel
+def _vote(own: Rows, stiff: bool, error: Lanes, left: Lanes) -> None:
     """A stiff step costs three explicit ones, so it must promise to save more than that."""
     if stiff:
-        in_favour = (own[STIFFNESS] < 1) & (own[WANTED] < 2 * own[SIZE])
+        in_favour = (own[STIFFNESS] < 0) & (own[WANTED] < 1.5 * own[SIZE])
     else:
-        in_favour = (own[STIFFNESS] > 1) & (left > 10 * own[WANTED])
-    votes = where(accepted, where(in_favour, own[VOTES] + 1, 0.5 * own[VOTES]), own[VOTES])
-    own[IS_STIFF] = where(votes > 3, 1 - own[IS_STIFF], own[IS_STIFF])
-    own[VOTES] = where(votes > 3, 0, votes)
+        in_favour = (own[STIFFNESS] > 0) & (left > 12 * own[WANTED])
+    votes = own[VOTES] + where(in_favour & (error <= 1), 1.0, 0.0)
+    own[IS_STIFF] = where(votes > 4, 1 - own[IS_STIFF], own[IS_STIFF])
+    own[VOTES] = where(votes > 4, 0, votes)
 
 
 @kernel
@@ -154,6 +159,27 @@ def _give_up(frame: Rows, machine: Machine, failed: Mask, fault: float) -> None:
     clock, frame[CLOCK] = frame[CLOCK], frame[machine.scratch + START]
     fail(frame, failed, fault)
     frame[CLOCK] = clock
+    frame[machine.scratch + LEFT] = where(failed, 0.0, frame[machine.scratch + LEFT])
+
+
+@kernel
+def _force(frame: Rows, machine: Machine, error: Lanes, shortest: Lanes) -> Lanes:
+    """At a jump in the equations no step meets the tolerance, and the shortest does no harm."""
+    own = frame + machine.scratch
+    forced = (own[SIZE] > 0) & (own[SIZE] <= shortest) & ~(error <= 1)
+    own[FORCED] += where(forced, 1.0, 0.0)
+    _give_up(frame, machine, forced & (error != error), Fault.BAD_SLOPE.value)
+    _give_up(frame, machine, own[FORCED] > _MOST_FORCED, Fault.STEP_TOO_SMALL.value)
+    return where(forced & (frame[FAULT] == 0), 0.01, error)
+
+
+@kernel
+def _restart(frame: Rows, machine: Machine) -> None:
+    own, machine.restarted = frame + machine.scratch, False
+    own[WANTED], own[IS_STIFF] = np.inf, machine.method == STIFF_ONLY
+    for i in range(machine.states):
+        vector(frame, machine, PEAK)[i] = 0.0
+        vector(frame, machine, BORROWS)[i] = where(frame[machine.initial + i] == 0, 1e-6, 0.0)
 
 
 def _prepare(frame: Rows, machine: Machine) -> None:
@@ -161,55 +187,55 @@ def _prepare(frame: Rows, machine: Machine) -> None:
 
 
 def _advance(frame: Rows, machine: Machine) -> None:
-    own, span = frame + machine.scratch, where(frame[FAULT] == 0, frame[STEP], 0.0)
+    # Masks that outlive a branch cost AVX2 dearly, so idleness is a step of size zero.
+    own = frame + machine.scratch
     if machine.restarted:
-        machine.restarted = False
-        own[WANTED], own[VOTES], own[IS_STIFF] = np.inf, 0.0, machine.method == STIFF_ONLY
-        for i in range(machine.states):
-            vector(frame, machine, PEAK)[i] = 0.0
-    _note_peaks(frame, machine)
-    own[FORCED], done, steps = 0.0, splat(0.0), splat(0.0)
-    has_slope = False
-    while anywhere(done < span) and not is_interrupted(machine):
-        stiff = not anywhere((done < span) & (own[IS_STIFF] == 0))
-        active, left = (done < span) & (own[IS_STIFF] == (1.0 if stiff else 0.0)), span - done
-        own[START] = frame[CLOCK] + done
-        shortest = resolution(own[START] if machine.reads_time else done)
-        size = own[WANTED]
-        size = where(left <= 1.05 * size, left, lesser(size, 0.5 * left))
-        if machine.landmark_count:
-            size = lesser(_reach(frame, machine, span), size)
-        size = own[SIZE] = where(active, lesser(greater(size, shortest), left), 0.0)
-
-        if machine.reads_time or not has_slope:
-            evaluate(frame, machine, 0.0, frame + AMOUNTS, vector(frame, machine, SLOPE))
-            has_slope = True
+        _restart(frame, machine)
+    _accept(frame, machine, splat(np.inf))  # notes the peaks that doses have made
+    own[LEFT] = where(frame[FAULT] == 0, frame[STEP], 0.0)
+    own[DONE], own[FORCED], own[VOTES] = 0.0, 0.0, 0.0
+    from_nothing = anywhere(own[LARGEST] == 0)
+    for attempts in range(MAX_STEPS):
+        left = own[LEFT] * (1 - own[IS_STIFF])
+        stiff = not anywhere(left > 0)
         if stiff:
-            machine.took_stiff_steps = True
+            left = own[LEFT]
+        if (stiff and not anywhere(left > 0)) or is_interrupted(machine):
+            return
+        own[START] = frame[CLOCK] + own[DONE]
+        shortest = resolution(own[START] if machine.reads_time else own[DONE])
+        size = where(left <= 1.05 * own[WANTED], left, lesser(own[WANTED], 0.5 * left))
+        if machine.landmark_count:
+            size = lesser(_reach(frame, machine, frame[STEP]), size)
+        own[SIZE] = lesser(greater(size, shortest), left)
+
+        if machine.reads_time or attempts == 0:
+            evaluate(frame, machine, 0.0, frame + AMOUNTS, vector(frame, machine, SLOPE))
+        if stiff:
+            machine.stiff_steps += 1
             rosenbrock.attempt(frame, machine)
         else:
+            machine.explicit_steps += 1
             runge_kutta.attempt(frame, machine)
-        error = _judge(frame, machine)
+        if from_nothing:
+            _borrow_from_trial(frame, machine)
+        error = _judge(frame, machine, machine.rtol * (_STIFF_LENIENCY if stiff else 1.0))
+        size = own[SIZE]
+        if anywhere(where(size > 0, size, np.inf) <= shortest):
+            error = _force(frame, machine, error, shortest)
+        error = where(size > 0, lesser(error, 1e30), 1e30)  # which also replaces a NaN
 
-        # At a jump in the equations no step meets the tolerance, and the shortest does no harm.
-        forced = active & (size <= shortest) & (error > 1)
-        accepted = active & (error <= 1) | forced
-        _accept(frame, machine, accepted)
-        done = where(accepted, where(size < left, done + size, span), done)
-        proposed = size * lesser(greater(0.87 * _inverse_fifth_root(error), 0.1), 6.0)
+        _accept(frame, machine, error)
+        own[DONE] += where(error <= 1, size, 0.0)
+        own[LEFT] -= where(error <= 1, size, 0.0)
+        proposed = size * lesser(greater(0.88 * _inverse_fifth_root(error), 0.1), 6.0)
         # A step cut short to meet an event says nothing against the longer one.
-        keeps = ~active | (proposed > size) & (own[WANTED] > proposed) & (own[WANTED] < np.inf)
-        own[WANTED] = where(keeps, own[WANTED], proposed)
-        if machine.method != EXPLICIT_ONLY and machine.method != STIFF_ONLY:
-            _vote(own, stiff, accepted, span - done)
-
-        steps += where(active, 1.0, 0.0)
-        if anywhere(forced | (steps > MAX_STEPS)):
-            own[FORCED] += where(forced, 1.0, 0.0)
-            _give_up(frame, machine, forced & (error == np.inf), Fault.BAD_SLOPE.value)
-            _give_up(frame, machine, own[FORCED] > _MOST_FORCED, Fault.STEP_TOO_SMALL.value)
-            _give_up(frame, machine, steps > MAX_STEPS, Fault.TOO_MANY_STEPS.value)
-            span = where(frame[FAULT] == 0, span, 0.0)
+        longer = greater(proposed, lesser(own[WANTED], 1e3 * size))
+        own[WANTED] = where(size > 0, where(proposed > size, longer, proposed), own[WANTED])
+        doubt = size * (-own[STIFFNESS] if stiff else own[STIFFNESS])
+        if machine.method == EITHER_METHOD and anywhere(doubt > 0):
+            _vote(own, stiff, error, own[LEFT])
+    _give_up(frame, machine, own[LEFT] > 0, Fault.TOO_MANY_STEPS.value)
 
 
 @cache

@@ -81,7 +81,7 @@ CLOSED_FORM_INPUTS, CLOSED_FORM_ROWS = 11, 24
 LADDER_LEVELS = 96  # of the general linear solver: rate times span may reach 2**94
 LINEAR_VECTORS = 4
 
-ODE_ROWS, ODE_VECTORS = 8, 21  # the adaptive solver's scratch, which its matrix follows
+ODE_ROWS, ODE_VECTORS = 10, 22  # the adaptive solver's scratch, which its matrix follows
 EITHER_METHOD, EXPLICIT_ONLY, STIFF_ONLY = range(3)
 MAX_STEPS = 500_000  # between two events
 MAX_CYCLES = 2000  # to reach a non-linear steady state
@@ -120,14 +120,14 @@ _SIZES = (
 _SWITCHES = ("has_source", "tracks_doses", "forward", "reads_time", "method")
 _RUNNING = (
     *("seed", "residual_block", "series_count", "infusion_count", "flowing", "ladder_levels"),
-    *("restarted", "took_stiff_steps", "failed_record"),
+    *("restarted", "explicit_steps", "stiff_steps", "failed_record"),
 )
 
 # One record that describes a compiled model, and holds the scalar state of a walk through it.
 MACHINE = np.dtype(
     [
         *[(name, "i8") for name in (*_ADDRESSES, *_FIRST_ROWS, *_SIZES, *_SWITCHES, *_RUNNING)],
-        *[(name, "f8") for name in ("now", "least_result", "rtol", "atol")],
+        *[(name, "f8") for name in ("now", "least_result", "rtol", "atol", "peak_share")],
     ]
 )
 

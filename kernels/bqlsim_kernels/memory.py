@@ -14,7 +14,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from bqlsim_kernels.compilation import inline, kernel
 from bqlsim_kernels.layout import CLOCK, FAULT, FAULT_TIME, FAULTED, MACHINE, WIDTH
-from bqlsim_kernels.simd import REALS, Mask, anywhere, broadcast, primitive, where
+from bqlsim_kernels.simd import REALS, Mask, anywhere, broadcast, llvm_intrinsic, primitive, where
 
 Rows: TypeAlias = Any
 Pointer: TypeAlias = Any
@@ -67,6 +67,8 @@ def _set_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
     address, item = _locate(context, builder, signature, arguments)
     convert = broadcast if item == REALS else type(context).cast
     value = convert(context, builder, arguments[2], signature.args[2], item)
+    # Unfenced, `x[i] = where(mask, new, x[i])` becomes a masked store, which AMD runs very slowly.
+    value = llvm_intrinsic(builder, "arithmetic.fence", value) if item == REALS else value
     builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=8)
     return context.get_dummy_value()
 

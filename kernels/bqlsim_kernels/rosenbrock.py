@@ -88,7 +88,7 @@ def attempt(frame: Rows, machine: Machine) -> None:
     trial, slope = vector(frame, machine, TRIAL), vector(frame, machine, TRIAL_SLOPE)
     increments, matrix = vector(frame, machine, INCREMENTS), vector(frame, machine, ODE_VECTORS)
     drift, inverse_size = matrix + machine.matrix_entries, 1.0 / size  # drift: slopes against time
-    frame[machine.scratch + STIFFNESS] = size * _factorise(frame, machine, matrix, inverse_size)
+    frame[machine.scratch + STIFFNESS] = size * _factorise(frame, machine, matrix, inverse_size) - 1
     for stage in range(8):
         increment, f = (
             increments + stage * states,

@@ -49,9 +49,9 @@ def attempt(frame: Rows, machine: Machine) -> None:
         evaluate(frame, machine, _NODES[stage], point, slopes + (stage + 1) * states)
 
     # The last two stages share their time, so they give the slope of the slopes: the fastest rate.
-    last, rise, run = vector(frame, machine, TRIAL_SLOPE), splat(0.0), splat(1e-300)
+    last, rise, run = vector(frame, machine, TRIAL_SLOPE), splat(0.0), splat(0.0)
     for i in range(states):
         rise += absolute(last[i] - last[i - states])
         run += absolute(trial[i] - error[i])
         error[i] = size * combination(_ERROR, 7, slopes + i, states)
-    frame[machine.scratch + STIFFNESS] = size * rise / run
+    frame[machine.scratch + STIFFNESS] = size * rise - run

@@ -139,13 +139,15 @@ for _function, _method in ((operator.neg, "fneg"), (operator.invert, "not_")):
     )
 
 
+def llvm_intrinsic(builder: Any, name: str, value: Any) -> Any:
+    full_name = f"llvm.{name}.v{WIDTH}{value.type.element.intrinsic_name}"
+    shape = ir.FunctionType(value.type, [value.type])
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, full_name), [value])
+
+
 def _llvm_function(name: str) -> Callable[[Lanes], Lanes]:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector, bits = arguments[0].type, signature.return_type.element.bitwidth
-        declared = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector]), f"llvm.{name}.v{WIDTH}f{bits}"
-        )
-        return builder.call(declared, arguments)
+        return llvm_intrinsic(builder, name, arguments[0])
 
     return primitive(_same_lanes)(emit)
 

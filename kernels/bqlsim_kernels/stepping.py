@@ -11,16 +11,18 @@ from bqlsim_kernels.simd import Lanes, absolute, lesser, splat
 (
     START,  # the time at which the step starts
     SIZE,  # of the step being tried: zero in a lane that sits it out
-    STIFFNESS,  # the step's size times the fastest rate
+    DONE,  # of the span to cover
+    LEFT,  # kept apart, since either may be tiny against the other
+    STIFFNESS,  # positive where the step's size times the fastest rate exceeds 1
     WANTED,  # the size to try next
     IS_STIFF,
-    VOTES,  # successive steps in favour of the other method
+    VOTES,  # steps in this span in favour of the other method
     FORCED,  # steps accepted only because none can be shorter
     LARGEST,  # the largest amount so far in any compartment
 ) = range(ODE_ROWS)
 
 # Vectors with a row per state. A method fills TRIAL and ERROR, and TRIAL_SLOPE in passing.
-TRIAL, ERROR, PEAK, PREVIOUS, CHANGE, LARGEST_CHANGE, SLOPE = range(7)
+TRIAL, ERROR, PEAK, BORROWS, PREVIOUS, CHANGE, LARGEST_CHANGE, SLOPE = range(8)
 TRIAL_SLOPE = SLOPE + 6  # the explicit method's stages lie between the two
 INCREMENTS = TRIAL_SLOPE + 1  # eight of them, for the Rosenbrock method
 assert INCREMENTS + 8 == ODE_VECTORS
