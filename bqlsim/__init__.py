@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from bqlsim.checking import check as check
     from bqlsim.model.file import load_model as load_model
     from bqlsim.model.model import Model as Model
+    from bqlsim.nonmem.run import load_nonmem as load_nonmem
     from bqlsim.result import Result as Result
     from bqlsim.simulation import predict as predict
     from bqlsim.simulation import simulate as simulate
@@ -25,6 +26,7 @@ _HOMES = {
     "Study": "study.study",
     "check": "checking",
     "load_model": "model.file",
+    "load_nonmem": "nonmem.run",
     "load_study": "study.study",
     "predict": "simulation",
     "simulate": "simulation",

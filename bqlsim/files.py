@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from charset_normalizer import from_bytes
+
 from bqlsim.errors import InputError
 
 
@@ -15,9 +17,12 @@ def read_bytes(path: Path, most_bytes: int) -> bytes:
 
 
 def decode(content: bytes, source: object) -> str:
-    """The text of a file, with every line ending as a line feed."""
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.") from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """The text of a file in any usual encoding, with every line ending as a line feed."""
+    found = from_bytes(content, threshold=1.0).best()
+    if found is None:
+        raise InputError(f"{source} is not a text file.")
+    return str(found).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, most_bytes: int = 2_000_000_000) -> str:
+    return decode(read_bytes(path, most_bytes), path)

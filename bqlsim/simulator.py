@@ -47,7 +47,7 @@ class Simulator:
         counted = self.plan.counted
         observed = Observations(*(counted[name].to_numpy() for name in ("row", "limit", "group")))
         self.engine = Engine(binding, observed, Numerics(rtol, atol))
-        self.notes = self.plan.notes
+        self.notes = model.notes + study.notes + self.plan.notes
         if model.covariates is None and self.engine.design.covariates_change:
             self.notes += (
                 "Covariates change over time, and each interval takes the values of the record "

@@ -34,7 +34,8 @@ def single_dose(times, amount=100.0, **columns):
             CLOSED_FORM,
         ),
         (
-            "d_dt[p] = q * (central / v - p / w); d_dt[central] = q * p / w - (cl + q) * central / v",
+            "d_dt[p] = q * (central / v - p / w); d_dt[central] = q * p / w - (cl + q) * central "
+            "/ v",
             CLOSED_FORM,
         ),
         ("d_dt[central] = kin - (k if SEX else 2) * central; d_dt[auc] = central**2", CLOSED_FORM),

@@ -104,17 +104,20 @@ class Binding:
 
     @property
     def switched(self) -> list[int]:
-        """The compartments, counted from 0, that a negative CMT turns off at some time."""
-        return [-int(number) - 1 for number in np.unique(self.compartments) if number < 0]
+        """The compartments, counted from 0, that are off at some time."""
+        named = [self.model.compartments.index(name) for name in self.model.initially_off]
+        return named + [-int(number) - 1 for number in np.unique(self.compartments) if number < 0]
 
     def _switched_on(self, compartment: int) -> Floats:
         events, numbers = self.study.events, self.compartments
         turns_off = numbers == -compartment - 1
-        turns_on = (numbers == compartment + 1) & (events.evid != 0) | events.is_reset
-        changes = np.flatnonzero(turns_off | turns_on | events.is_first)
-        after = np.repeat(~turns_off[changes], np.diff(changes, append=len(numbers)))
+        turns_on = (numbers == compartment + 1) & (events.evid != 0)
+        starts_on = self.model.compartments[compartment] not in self.model.initially_off
+        changes = np.flatnonzero(turns_off | turns_on | events.is_first | events.is_reset)
+        is_on = turns_on | ~turns_off & starts_on
+        after = np.repeat(is_on[changes], np.diff(changes, append=len(numbers)))
         if self.model.covariates == "forward":
             return after.astype(float)
         # A steady state is worked out with the record's own values, so there it must be on.
-        before = np.roll(after, 1) | events.is_first | turns_on & (events.ss != 0)
+        before = np.roll(after, 1) | turns_on & (events.ss != 0)
         return np.asarray(before, dtype=float)

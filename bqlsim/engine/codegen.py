@@ -85,7 +85,7 @@ class Generator:
             if node.operands and all(self._suits_individual(x) for x in node.operands):
                 self._individual_leaves.add(node)
             return DATA
-        if node.varies & (Varies.DATA | Varies.OCCASION):
+        if node.varies & (Varies.DATA | Varies.OCCASION | Varies.HISTORY):
             return INDIVIDUAL if all(map(self._suits_individual, node.operands)) else None
         return SUBJECT if node.varies & Varies.SUBJECT else SETUP
 
@@ -110,11 +110,17 @@ class Generator:
             elif node.operation == "named":
                 names[node] = names[node.operands[0]]
                 continue
+            elif node.operation == "choose" and self._is_one_number(function, node.operands[0]):
+                test, chosen, other = node.operands
+                code = f"pick(inputs[{self.data[test]}], {names[chosen]}, {names[other]})"
             else:
                 code = _operation(node.operation, [names[operand] for operand in node.operands])
             names[node] = f"x{len(lines)}"
             lines.append(f"{names[node]} = {code}")
         return names[root]
+
+    def _is_one_number(self, function: str, node: Expression) -> bool:
+        return function in STAGES and self._stages[node] == DATA
 
     def _fetch(self, function: str, node: Expression) -> str:
         stage = self._stages[node]
@@ -125,7 +131,9 @@ class Generator:
             if function == INDIVIDUAL:
                 self.individual_data.add(column)
             return f"splat(inputs[{column}])"
-        if stage != DATA and not node.operands:
+        # `individual` overwrites a carried value's row, so others get a copy of the old value.
+        is_overwritten = node.operation == "carried" and function != INDIVIDUAL
+        if stage != DATA and not node.operands and not is_overwritten:
             return self._locate(function, node)
         if node not in self._handed_on:
             self._handed_on[node], self.next_row = self.next_row, self.next_row + 1

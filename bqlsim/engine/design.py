@@ -11,6 +11,7 @@ from bqlsim.arrays import Flags, Floats, Integers
 from bqlsim.engine.binding import Binding
 from bqlsim.engine.program import Program
 from bqlsim.model.expression import NAN, ZERO, evaluate
+from bqlsim.study.events import check_time_order
 from bqlsim_kernels import layout
 
 
@@ -43,6 +44,8 @@ def build_design(program: Program, binding: Binding, observed: Observations) -> 
     # Compared as bits, so that NaN equals NaN.
     bits = data[:, program.individual_data].view(np.int64)
     changes = (bits != np.roll(bits, 1, axis=0)).any(axis=1) | (occasions >= 0).any(axis=1)
+    changing = bool((changes & ~events.is_first & ~events.is_reset).any())
+    changes |= bool(binding.model.carry_over)
     restarts = events.is_first | events.is_reset
     forward = binding.model.covariates == "forward"
     is_dose = events.is_dose & bool(binding.model.compartments)
@@ -69,8 +72,9 @@ def build_design(program: Program, binding: Binding, observed: Observations) -> 
     records["lower"][observed.rows] = observed.lower
     records["group"][observed.rows] = observed.group
     _check_infusions(binding, is_dose)
+    if binding.model.compartments:
+        check_time_order(binding.table, binding.study.roles, events)
     most_series = int(np.bincount(events.subject, scheduled).max())
-    changing = bool((changes & ~restarts).any())
     return Design(events.starts, records, data, occasions, most_series, changing)
 
 

@@ -9,6 +9,7 @@ from bqlsim.arrays import Floats
 from bqlsim.engine.randomness import factor_name
 from bqlsim.errors import InputError, suggestion
 from bqlsim.model.effects import EffectBlock, are_valid, cholesky
+from bqlsim.model.expression import leaves
 from bqlsim.model.model import Model
 
 
@@ -17,7 +18,12 @@ class ParameterSpace:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.names = list(model.parameters)
+        # A variance term is a parameter too where the equations read it.
+        read = {node.value for node in leaves(model.expressions, "parameter")}
+        fixed = {
+            n: value for n, value in model.values.items() if n in model.parameters or n in read
+        }
+        self.names = list(fixed)
         self._terms: dict[str, tuple[int, int, int]] = {}  # block, row and column
         self._factor_columns: list[slice] = []
         factors = []
@@ -29,8 +35,8 @@ class ParameterSpace:
             self.names += [factor_name(block, *entry) for entry in block.entries]
             self._factor_columns.append(slice(first, len(self.names)))
             factors.append(_factors(block, block.covariance[None]))
-        self._column_of = {name: i for i, name in enumerate(model.parameters)}
-        self.default = np.hstack([np.array([list(model.parameters.values())]), *factors])
+        self._column_of = {name: i for i, name in enumerate(fixed)}
+        self.default = np.hstack([np.array([list(fixed.values())]), *factors])
 
     def table(self, changes: Mapping[str, Any] | None) -> Floats:
         """`changes` maps names to numbers, or to arrays of one length."""
@@ -40,7 +46,7 @@ class ParameterSpace:
         table = np.repeat(self.default, max(map(len, values.values())), axis=0)
         covariances: dict[int, Floats] = {}
         for name, value in values.items():
-            if name in self._column_of:
+            if name in self.model.parameters:
                 table[:, self._column_of[name]] = value
             elif name in self._terms:
                 number, row, column = self._terms[name]
@@ -53,6 +59,10 @@ class ParameterSpace:
                 raise InputError(f"{name!r} is no parameter of {self.model.source}. {hint}")
         for number, stack in covariances.items():
             table[:, self._factor_columns[number]] = _factors(self.model.blocks[number], stack)
+        for name, index in self._column_of.items():
+            if name in self._terms and self._terms[name][0] in covariances:
+                number, row, column = self._terms[name]
+                table[:, index] = covariances[number][:, row, column]
         return table
 
     def without_variability(self, table: Floats) -> Floats:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from bqlsim.engine import sparsity
-from bqlsim.engine.codegen import OBSERVATION, STAGES, Generator
+from bqlsim.engine.codegen import INDIVIDUAL, OBSERVATION, STAGES, SUBJECT, Generator
 from bqlsim.engine.equations import Landmarks, equation_functions, find_landmarks
 from bqlsim.engine.parameters import ParameterSpace
 from bqlsim.engine.randomness import effect_replacements, residual_model, whole_draws
 from bqlsim.engine.structure import CLOSED_FORM, EXPLICIT, STIFF, analyse
-from bqlsim.model.expression import ZERO, Expression, Varies, at_zero, leaf, substitute
+from bqlsim.model.expression import ZERO, Expression, Varies, at_zero, constant, leaf, substitute
 from bqlsim.model.model import Model
 from bqlsim_kernels import layout
 
@@ -66,7 +66,12 @@ class Program:
         kept = self._kept_values()
         kept = dict(zip(kept, substitute(kept.values(), self.effects), strict=True))
         rates = substitute(self.structure.rates if equations else (), self.effects)
-        generator = Generator(free_row, self._locate, [*kept.values(), *rates])
+        carry_over = self.model.carry_over.values()
+        carried = substitute((value for _, value in carry_over), self.effects)
+        generator = Generator(free_row, self._locate, [*kept.values(), *rates, *carried])
+        for row, ((first, _), value) in enumerate(zip(carry_over, carried, strict=True)):
+            generator.write(SUBJECT, f"frame[{self.rows['carried'] + row}]", constant(first))
+            generator.write(INDIVIDUAL, f"frame[{self.rows['carried'] + row}]", value)
         for row, value in kept.items():
             generator.keep(row, value)
         generator.write(OBSERVATION, f"frame[{layout.Y}]", self.residual.y)
@@ -82,6 +87,7 @@ class Program:
         sizes = dict.fromkeys(layout.COMPARTMENT_BLOCKS, len(self.model.compartments) + 1) | {
             "parameters": len(self.parameters.names),
             "given": len(self.subject_effects),
+            "carried": len(self.model.carry_over),
             "replicates": 1,
             "subject_normals": whole_draws(len(self.subject_effects)),
             "occasion_normals": int(self.occasion_sizes.sum()),
@@ -122,6 +128,8 @@ class Program:
                 return layout.AMOUNTS + self._place_of(node.value)
             case "dose_time" | "dose_amount":
                 return self.rows[node.operation] + self._place_of(node.value)
+            case "carried":
+                return self.rows["carried"] + list(self.model.carry_over).index(node.value)
             case "time":
                 return layout.STAGE_TIME
             case "inflow":

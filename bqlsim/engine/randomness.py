@@ -18,6 +18,7 @@ from bqlsim.model.expression import (
     substitute,
     total,
 )
+from bqlsim.model.functions import FUNCTIONS
 from bqlsim.model.model import Model
 
 
@@ -61,10 +62,15 @@ def residual_model(model: Model, y: Expression) -> Residual:
     """`y`, given in terms of normals, with as few draws per sample as its distribution allows."""
     normals = leaves([y], "residual_normal")
     (mean,) = at_zero([y], "residual_normal")
-    if len(normals) > 1 and are_linear([y], Varies.RESIDUAL):
+    truncated = model.truncated_at is not None
+    if len(normals) + truncated > 1 and are_linear([y], Varies.RESIDUAL):
         slopes = [derivatives([y], normal)[0] for normal in normals]
         sd = apply("sqrt", total(slope * slope for slope in slopes))
-        y, normals = mean + sd * leaf("residual_normal", 0), normals[:1]
+        z = leaf("residual_normal", 0)
+        if model.truncated_at is not None:
+            kept = FUNCTIONS["phi"]((mean - model.truncated_at) / sd)
+            z = choose(sd, -FUNCTIONS["probit"](FUNCTIONS["phi"](-z) * kept), 0)
+        y, normals = mean + sd * z, normals[:1]
     else:
         normals.sort(key=lambda normal: normal.value)
         (y,) = substitute([y], {z: leaf("residual_normal", i) for i, z in enumerate(normals)})

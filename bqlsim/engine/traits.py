@@ -30,7 +30,7 @@ def has_baseline(binding: Binding, rows: Any, limits: Any) -> bool:
         if node.varies == Varies.DATA:
             return binding.values(node)[rows]
         if node.operation == "parameter":
-            return np.float64(model.parameters[node.value])
+            return np.float64(model.values[node.value])
         # A trace, not zero, so that a guard against log(0) is not taken for a baseline.
         return np.float64({"amount": 1e-100, "time": 1}.get(node.operation, 0))
 

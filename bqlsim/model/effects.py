@@ -1,5 +1,6 @@
 """Blocks of jointly normal random effects."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -31,6 +32,16 @@ class EffectBlock:
         if row == column:
             return f"var({self.names[row]})"
         return f"cov({self.names[column]},{self.names[row]})"
+
+
+def variance_terms(blocks: Iterable[EffectBlock]) -> dict[str, float]:
+    """Each var(a) and cov(a,b) of the model, the latter in both orders."""
+    return {
+        block.term(*pair): float(block.covariance[pair])
+        for block in blocks
+        for entry in block.entries
+        for pair in (entry, entry[::-1])
+    }
 
 
 def _correlations(covariances: Floats) -> tuple[Floats, ...]:

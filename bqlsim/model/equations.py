@@ -5,6 +5,7 @@ import inspect
 import itertools
 import textwrap
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -88,6 +89,7 @@ class Translator:
 
     variables: Variables
     compartments: list[str]
+    variance_terms: Collection[str]
     column_places: dict[str, str] = field(default_factory=dict)  # where each is first read
     _block: Block = field(init=False)
 
@@ -244,6 +246,11 @@ class Translator:
     def _call(self, node: ast.expr, name: str, arguments: list[ast.expr]) -> Expression:
         if name in _DOSE_FUNCTIONS:
             return self._about_last_dose(node, name, arguments)
+        if name in ("var", "cov"):
+            term = ast.unparse(node).replace(" ", "")
+            if term not in self.variance_terms:
+                raise self._error(node, f"no {term}. {suggestion(term, self.variance_terms)}")
+            return leaf("parameter", term)
         if name not in FUNCTIONS:
             hint = suggestion(name, [*FUNCTIONS, *_DOSE_FUNCTIONS])
             raise self._error(node, f"unknown function {name!r}. {hint}")

@@ -27,6 +27,7 @@ class Varies(IntFlag):
     TIME = 32
     RESIDUAL = 64
     DOSE = 128
+    HISTORY = 256
 
 
 _LEAVES = {
@@ -44,6 +45,7 @@ _LEAVES = {
     "given_effect": Varies.SUBJECT,
     "occasion_normal": Varies.OCCASION,
     "residual_normal": Varies.RESIDUAL,
+    "carried": Varies.HISTORY,  # a variable's value on the previous record
     "amount": Varies.STATE,
     "amount_before_step": Varies.STATE,
     "inflow": Varies.DOSE,

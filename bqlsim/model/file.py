@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from bqlsim.errors import InputError, suggestion
-from bqlsim.files import decode, read_bytes
-from bqlsim.model.effects import EffectBlock, Level, are_valid
+from bqlsim.files import read_text
+from bqlsim.model.calculus import are_linear
+from bqlsim.model.effects import EffectBlock, Level, are_valid, variance_terms
 from bqlsim.model.equations import MODIFIERS, Block, Translator, Variables, compartments_in
-from bqlsim.model.expression import in_order, leaf, substitute
+from bqlsim.model.expression import Expression, Varies, in_order, leaf, substitute
 from bqlsim.model.model import Model
 from bqlsim.model.named import NAMED_MODELS
 
@@ -29,19 +30,23 @@ _LEVELS: dict[str, Level] = {
 }
 _CHOICES = {"scale": ("linear", "log", "log10"), "covariates": ("backward", "forward")}
 _EQUATIONS = ("individual", "dynamics", "observation")
-_KEYS = (*_EQUATIONS, "parameters", *_LEVELS, *_CHOICES)
+_KEYS = (
+    *(*_EQUATIONS, "parameters", *_LEVELS, *_CHOICES),
+    *("carry_over", "truncated_at", "initially_off", "notes"),
+)
 _SPREADS = ("covariance", "variance", "sd")
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     """Read a model file (TOML)."""
-    return parse_model(decode(read_bytes(Path(path), MOST_BYTES), path), str(path))
+    return parse_model(read_text(Path(path), MOST_BYTES), str(path))
 
 
 def parse_model(text: str, source: str = "the model") -> Model:
     """Build a model from the text of a model file. Messages call it `source`."""
     file = _File.parse(text, source)
-    parameters, blocks = _parameters(file), _effect_blocks(file)
+    parameters, carried = _numbers(file, "parameters"), _numbers(file, "carry_over")
+    blocks = _effect_blocks(file)
     equations = {key: _equations(file, key) for key in _EQUATIONS}
     compartments = compartments_in(equations["dynamics"])
     file.check_size("dynamics", len(compartments), MOST_COMPARTMENTS, "compartments")
@@ -49,13 +54,16 @@ def parse_model(text: str, source: str = "the model") -> Model:
     declared = [
         *((name, "parameter") for name in parameters),
         *((name, f"{block.level}_effect") for block in blocks for name in block.names),
+        *((name, "carried") for name in carried),
         *((name, "amount") for name in compartments),
     ]
     _check_names(file, [name for name, _ in declared])
     inputs: Variables = {name: leaf(kind, name) for name, kind in declared}
-    translator = Translator(dict(inputs), compartments)
-    for block in equations.values():
-        translator.run(block)
+    translator = Translator(dict(inputs), compartments, variance_terms(blocks))
+    translator.run(equations["individual"])
+    carry_over = {name: (first, translator.variables[name]) for name, first in carried.items()}
+    translator.run(equations["dynamics"])
+    translator.run(equations["observation"])
     values = translator.variables
     if "y" not in values:
         raise file.error("observation", "`observation` must assign y, the simulated result.")
@@ -79,6 +87,10 @@ def parse_model(text: str, source: str = "the model") -> Model:
         variables=dict(zip(assigned, at_record[1:], strict=True)),
         scale=file.content.get("scale", "linear"),
         covariates=file.content.get("covariates"),
+        carry_over=carry_over,
+        truncated_at=_truncation(file, at_record[0]),
+        initially_off=_texts(file, "initially_off", compartments),
+        notes=_texts(file, "notes"),
         column_places=occasions | translator.column_places,
     )
 
@@ -132,15 +144,33 @@ def _is_number(value: object) -> bool:
     return type(value) in (int, float) and abs(value) < 1e308  # type: ignore[arg-type]
 
 
-def _parameters(file: _File) -> dict[str, float]:
-    table = file.content.get("parameters", {})
+def _texts(file: _File, key: str, choices: list[str] | None = None) -> tuple[str, ...]:
+    texts = file.content.get(key, [])
+    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+        raise file.error(key, f"{key} must be a list of quoted texts.")
+    for text in texts:
+        if choices is not None and text not in choices:
+            raise file.error(key, f"{key} names {text!r}. {suggestion(text, choices)}")
+    return tuple(texts)
+
+
+def _truncation(file: _File, y: Expression) -> float | None:
+    bound = file.content.get("truncated_at")
+    if bound is not None and not (_is_number(bound) and are_linear([y], Varies.RESIDUAL)):
+        message = "truncated_at must be a number, and y linear in its residual effects."
+        raise file.error("truncated_at", message)
+    return None if bound is None else float(bound)
+
+
+def _numbers(file: _File, key: str) -> dict[str, float]:
+    table = file.content.get(key, {})
     if not isinstance(table, dict):
-        raise file.error("parameters", "write [parameters], then one `name = value` per line.")
+        raise file.error(key, f"write [{key}], then one `name = value` per line.")
     for name, value in table.items():
         if not _is_number(value):
             hint = "Move it above the first table." if name in _KEYS else "Give a finite number."
-            message = f"parameter {name} = {str(value)[:40]!r} is not a number. {hint}"
-            raise file.error(name, message, file.find("parameters"))
+            message = f"{name} = {str(value)[:40]!r} is not a number. {hint}"
+            raise file.error(name, message, file.find(key))
     return {name: float(value) for name, value in table.items()}
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from bqlsim.model.expression import ONE, Expression, apply, choose, power
+from bqlsim.model.expression import ONE, ZERO, Expression, apply, choose, power
 
 Builder = Callable[..., Expression]
 
@@ -34,6 +34,33 @@ def _direct(operation: str) -> Builder:
     return lambda x: apply(operation, x)
 
 
+def _polynomial(x: Expression, *coefficients: float) -> Expression:
+    return reduce(lambda value, coefficient: value * x + coefficient, coefficients, ZERO)
+
+
+def _probit(p: Expression) -> Expression:
+    """The normal quantile function, by Acklam's approximation: good to nine digits."""
+    centred, least = p - 0.5, apply("minimum", p, ONE - p)
+    square, root = centred * centred, apply("sqrt", apply("log", least) * -2)
+    # fmt: off
+    middle = centred * _polynomial(
+        square, -39.69683028665376, 220.9460984245205, -275.9285104469687, 138.357751867269,
+        -30.66479806614716, 2.506628277459239,
+    ) / _polynomial(
+        square, -54.47609879822406, 161.5858368580409, -155.6989798598866, 66.80131188771972,
+        -13.28068155288572, 1,
+    )
+    tail = _polynomial(
+        root, -0.007784894002430293, -0.3223964580411365, -2.400758277161838, -2.549732539343734,
+        4.374664141464968, 2.938163982698783,
+    ) / _polynomial(
+        root, 0.007784695709041462, 0.3224671290700398, 2.445134137142996, 3.754408661907416, 1
+    )
+    # fmt: on
+    signed_tail = choose(apply("less", centred, 0), tail, -tail)
+    return choose(apply("less", least, 0.02425), signed_tail, middle)
+
+
 FUNCTIONS: dict[str, Builder] = {
     **{
         name: _direct(name)
@@ -54,6 +81,7 @@ FUNCTIONS: dict[str, Builder] = {
     "cosh": lambda x: (_exp(x) + _exp(-x)) * 0.5,
     "erf": lambda x: ONE - apply("erfc", x),
     "phi": lambda x: apply("erfc", x * -math.sqrt(0.5)) * 0.5,
+    "probit": _probit,
     "logit": lambda x: apply("log", x / (ONE - x)),
     "expit": lambda x: ONE / (_exp(-x) + 1),
 }

@@ -63,13 +63,18 @@ def read_events(table: Table, roles: Roles) -> Events:
     table.refuse(~np.isin(evid, range(5)), roles["evid"], "EVID must be 0, 1, 2, 3 or 4.")
 
     events = Events(np.cumsum(is_first) - 1, is_first, time, evid, mdv == 1, **items)
+    if roles["amt"] or roles["evid"]:  # an algebraic model's samples may come in any order
+        check_time_order(table, roles, events)
+    _check_doses(table, roles, events, has_amount)
+    return events
+
+
+def check_time_order(table: Table, roles: Roles, events: Events) -> None:
     table.refuse(
-        (np.diff(time, prepend=time[0]) < 0) & ~is_first & ~events.is_reset,
+        (np.diff(events.time, prepend=events.time[0]) < 0) & ~events.is_first & ~events.is_reset,
         roles["time"],
         "time runs backwards. Sort each subject's records, or restart the clock with EVID 3 or 4.",
     )
-    _check_doses(table, roles, events, has_amount)
-    return events
 
 
 def _check_doses(table: Table, roles: Roles, events: Events, has_amount: Flags) -> None:

@@ -24,11 +24,17 @@ class Results:
     is_sample: Flags
 
 
+def read_marks(table: Table, roles: Roles, where: Flags) -> Floats:
+    """1 below the limit, -1 above it, 0 between, NaN unmarked. Others are errors, but only `where`."""
+    flag = table.numbers(roles["flag"], where)
+    unknown = where & ~np.isnan(flag) & ~np.isin(flag, (-1, 0, 1))
+    table.refuse(unknown, roles["flag"], "a flag is 1 (below), 0, or -1 (above).")
+    return flag
+
+
 def read_results(table: Table, roles: Roles, events: Events) -> Results:
     may_be_sample = np.isin(events.evid, (0, 2))
-    flag = np.where(may_be_sample, table.numbers(roles["flag"], may_be_sample), np.nan)
-    unknown = ~np.isnan(flag) & ~np.isin(flag, (-1, 0, 1))
-    table.refuse(unknown, roles["flag"], "a flag is 1 (below), 0, or -1 (above).")
+    flag = np.where(may_be_sample, read_marks(table, roles, may_be_sample), np.nan)
     marked = np.abs(flag) == 1
     value = np.where(may_be_sample, table.numbers(roles["dv"], may_be_sample & ~marked), np.nan)
     return Results(value, flag == 1, flag == -1, (events.evid == 0) | marked)

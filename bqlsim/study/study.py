@@ -1,14 +1,12 @@
 """The study, whatever its source."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import polars as pl
 
-from bqlsim.errors import InputError
 from bqlsim.study.events import Events, read_events
 from bqlsim.study.roles import Roles, assign_roles
 from bqlsim.study.sources import read_table
@@ -25,6 +23,7 @@ class Study:
     events: Events
     results: Results
     lloq: float | None
+    notes: tuple[str, ...] = ()  # shown with every result
 
     def __repr__(self) -> str:
         subjects, samples = self.events.is_first.sum(), self.results.is_sample.sum()
@@ -52,9 +51,12 @@ def load_study(
     lloq: the lower limit of quantification, on the scale of DV, where no column gives it.
     columns: the study's own names for the usual columns, such as {"dv": "CONC"}.
     """
-    if lloq is not None and not (isinstance(lloq, int | float) and math.isfinite(lloq)):
-        raise InputError(f"lloq={lloq!r} must be a finite number.")
     table = read_table(source)
-    roles = assign_roles(table, columns or {})
+    return build_study(table, assign_roles(table, columns or {}), lloq)
+
+
+def build_study(
+    table: Table, roles: Roles, lloq: float | None = None, notes: Iterable[str] = ()
+) -> Study:
     events = read_events(table, roles)
-    return Study(table, roles, events, read_results(table, roles, events), lloq)
+    return Study(table, roles, events, read_results(table, roles, events), lloq, tuple(notes))

@@ -16,6 +16,7 @@ from bqlsim_kernels.simd import (
     greater,
     lane_by_lane,
     lesser,
+    splat,
     view,
     where,
 )
@@ -93,6 +94,12 @@ def equal(left: Lanes, right: Lanes) -> Lanes:
 @inline
 def choose(condition: Lanes, chosen: Lanes, other: Lanes) -> Lanes:
     return where(condition == 0, other, where(condition == condition, chosen, np.nan))
+
+
+@inline
+def pick(condition: float, chosen: Lanes, other: Lanes) -> Lanes:
+    """`choose` on a condition that all lanes share, at the cost of a predictable branch."""
+    return other if condition == 0 else chosen if condition == condition else splat(np.nan)
 
 
 @inline

@@ -100,6 +100,7 @@ _FIRST_ROWS = (
     *(
         "parameters",
         "given",
+        "carried",
         "replicates",
         "subject_normals",
         "occasion_normals",

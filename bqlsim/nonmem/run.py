@@ -1,0 +1,176 @@
+"""`load_nonmem`: the steps from a control stream to a model and a study."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bqlsim.arrays import Flags
+from bqlsim.errors import InputError, listing
+from bqlsim.model.expression import Varies
+from bqlsim.model.file import parse_model
+from bqlsim.model.model import Model
+from bqlsim.nonmem import statements as tools
+from bqlsim.nonmem.as_quantified import as_quantified, at_call
+from bqlsim.nonmem.carry_over import resolve_unset
+from bqlsim.nonmem.control import read_control
+from bqlsim.nonmem.data import Data, read_data
+from bqlsim.nonmem.estimates import read_estimates
+from bqlsim.nonmem.likelihoods import analyse, scale_of
+from bqlsim.nonmem.predpp import read_system
+from bqlsim.nonmem.records import roles_of
+from bqlsim.nonmem.restoration import are_records, restorable
+from bqlsim.nonmem.samples import Samples, marked_rows
+from bqlsim.nonmem.statements import Code
+from bqlsim.nonmem.tracing import Trace
+from bqlsim.nonmem.translation import Translation, translate
+from bqlsim.nonmem.verification import Disagreement, verification_note
+from bqlsim.nonmem.verification import verify as compare_with_tables
+from bqlsim.nonmem.writer import model_text
+from bqlsim.study.roles import Roles
+from bqlsim.study.study import Study, build_study
+
+
+def load_nonmem(
+    path: str | os.PathLike[str],
+    *,
+    data: str | os.PathLike[str] | None = None,
+    initial_values: bool = False,
+    verify: bool = True,
+    columns: Mapping[str, str] | None = None,
+    **study_options: Any,
+) -> tuple[Model, Study]:
+    """Read a NONMEM run: its control stream, data and final estimates.
+
+    data: the data file, in place of the one that $DATA names.
+    initial_values: use the control stream's values, not those in the .ext file.
+    verify: False goes on although the run's tables disagree with what was read.
+    columns, lloq and the rest: as for `load_study`, by the labels of $INPUT.
+    """
+    control = read_control(Path(path))
+    dataset = read_data(control, None if data is None else Path(data))
+    estimates = read_estimates(control, initial_values)
+    run = translate(control, dataset, estimates, read_system(control))
+    trace = Trace(at_call(run, 2), run.declared)
+
+    table = run.completed(dataset.table(dataset.kept))
+    notes = [f"Read from {control.path.name}, with parameter values from {estimates.origin}."]
+    notes += ["Only its first problem was read."] * (control.problems > 1)
+    found = analyse(trace, table)
+    everything = ["PRED", "IPRED", "W or IWRES"]
+    try:
+        if estimates.are_the_runs_own:
+            comparable = (table.numbers("MDV") == 0) & ~found.is_likelihood
+            notes.append(compare_with_tables(run, control, table, comparable))
+        else:
+            notes.append(
+                verification_note([], everything, "the tables are for the final estimates")
+            )
+    except Disagreement as error:
+        if verify:
+            raise InputError(
+                f"{error}\nTo go on regardless, pass verify=False (--no-verify)."
+            ) from None
+        notes.append(
+            verification_note([], everything, f"THEY DISAGREE: {str(error).splitlines()[0]}")
+        )
+
+    roles = roles_of(run, table, columns or {})
+    rows, study_notes = _rows_to_check(run, dataset, trace, roles, study_options.get("lloq"))
+    if (rows != dataset.kept).any():
+        table = run.completed(dataset.table(rows))
+        found = analyse(trace, table)
+    samples = Samples(run, table, roles, found, ~dataset.kept[rows], study_options.get("lloq"))
+    model = _model(run, samples, notes)
+    study_notes = [*dataset.notes, *study_notes, *samples.notes()]
+    return model, build_study(*samples.as_study(), notes=study_notes, **study_options)
+
+
+def _rows_to_check(
+    run: Translation, dataset: Data, trace: Trace, roles: Roles, lloq: Any
+) -> tuple[Flags, list[str]]:
+    """The rows that the run kept, and the BQL rows that are restored to them."""
+    is_record = are_records(dataset)
+    if (is_record == dataset.kept).all():
+        return dataset.kept, []
+    table = run.completed(dataset.table(is_record))
+    found, marked = analyse(trace, table), np.zeros_like(is_record)
+    marked[is_record] = np.any(marked_rows(table, roles, found, lloq), axis=0)
+    restored, notes = restorable(dataset, is_record, marked)
+    has_limit = (
+        lloq is not None
+        or roles["lloq"]
+        or roles["flag"] == "CENS"
+        or np.isfinite(found.lower).any()
+    )
+    if restored.any():
+        described = f"{restored.sum():,} BQL rows that the run ignored (lines {listing(dataset.lines[restored], 4)})"
+        notes.insert(
+            0,
+            f"Restored: {described}."
+            if has_limit
+            else f"With a limit, {described} will be restored.",
+        )
+    return dataset.kept | restored & bool(has_limit), notes
+
+
+def _model(run: Translation, samples: Samples, notes: list[str]) -> Model:
+    table, found = samples.table, samples.found
+    code, replaced = as_quantified(
+        run, table, found, samples.quantified, samples.censored, samples.roles["flag"]
+    )
+    if replaced:
+        notes.append(
+            f"The code reads the observed {listing(sorted(replaced))}; every row is simulated as "
+            "a quantified one."
+        )
+    trace = Trace(code, run.declared)
+    variables = trace.variables
+    is_noisy = {
+        name: name in variables and bool(variables[name].varies & Varies.RESIDUAL)
+        for name in ("Y", "DV")
+    }
+    result = "DV" if is_noisy["DV"] and not is_noisy["Y"] else "Y"
+    flag = variables["F_FLAG"]
+    still_likelihood = trace.on_records([flag], table)[flag] > 0
+    problem = f"{run.path} has no prediction for this row as a quantified one, only a likelihood."
+    table.refuse(
+        still_likelihood & (samples.quantified | samples.censored) & (result == "Y"), None, problem
+    )
+    exits = variables["exited"].operation != "constant"
+    last = tools.parse(f"y = {result}" + " if not exited else log(-1)" * exits)
+    code, carried = resolve_unset(
+        run, replace(code, observation=code.observation + last), {"y"}, table
+    )
+    _refuse_observed(run, code)
+
+    renamed = samples.renamed()
+    code = code.mapped(lambda statements: tools.renamed(statements, renamed))
+    blocks = run.blocks
+    if "L2" in table.frame:  # the records of one L2 record share their residuals
+        blocks = [
+            replace(b, level="occasion", column="L2") if b.level == "residual" else b
+            for b in blocks
+        ]
+    parameters = {name: run.declared.values[name] for name in run.declared.named("parameter")}
+    scale = scale_of(variables[result])
+    notes += [f"DV is taken to be on the {scale} scale, and so are its limits."] * (
+        scale != "linear"
+    )
+    settings = {"notes": notes, "scale": scale, "truncated_at": 0 if found.truncated else None}
+    text = model_text(
+        run, code, carried, parameters, blocks, run.items | set(renamed.values()), settings
+    )
+    return parse_model(text, f"{run.path} (as converted)")
+
+
+def _refuse_observed(run: Translation, code: Code) -> None:
+    live = code.needed_for({"y"})[1]
+    for name in live & {"DV", "FIRST_DV", "HELD_DV"}:
+        raise run.error(
+            tools.read(code.statements)[name],
+            "the prediction depends on the observed DV, which a simulated study must not.",
+        )

@@ -1,0 +1,160 @@
+"""Tools for a model's equations while they are still statements."""
+
+import ast
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+Statements = list[ast.stmt]
+
+UNSUPPORTED = "unsupported"  # a call of this, on a name, marks a value that cannot be translated
+
+
+def parse(text: str, line: int = 0) -> Statements:
+    """Statements that the reader itself writes, placed at a line of the control stream."""
+    tree = ast.parse(text)
+    for node in ast.walk(tree):
+        node.lineno = line  # type: ignore[attr-defined]
+    return tree.body
+
+
+def expression(text: str, line: int = 0) -> ast.expr:
+    (statement,) = parse(text, line)
+    assert isinstance(statement, ast.Expr)
+    return statement.value
+
+
+def nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    return (node for root in roots for node in ast.walk(root))
+
+
+def assignments(statements: Iterable[ast.stmt]) -> list[ast.Assign]:
+    return [node for node in nodes(statements) if isinstance(node, ast.Assign)]
+
+
+def target(assignment: ast.Assign) -> str:
+    return ast.unparse(assignment.targets[0])
+
+
+def written(statements: Iterable[ast.stmt]) -> set[str]:
+    return set(map(target, assignments(statements)))
+
+
+def read(roots: Iterable[ast.AST]) -> dict[str, int]:
+    """Each name that is read, with a line on which it is."""
+    found: dict[str, int] = {}
+    waiting = list(roots)
+    while waiting:
+        match node := waiting.pop():
+            case ast.Name() | ast.Subscript():
+                found[ast.unparse(node)] = node.lineno
+            case ast.Assign(value=value):
+                waiting.append(value)
+            case ast.Call(args=arguments):
+                waiting += arguments
+            case _:
+                waiting += ast.iter_child_nodes(node)
+    return found
+
+
+def needed(statements: Statements, live: set[str]) -> tuple[Statements, set[str]]:
+    """The statements that bear on the `live` names, and the names that those need from before."""
+    kept: Statements = []
+    for statement in reversed(statements):
+        if isinstance(statement, ast.If):
+            (chosen, first), (other, second) = (
+                needed(x, live) for x in (statement.body, statement.orelse)
+            )
+            if chosen or other:
+                branch = ast.If(statement.test, chosen or parse("pass"), other)
+                kept.append(ast.copy_location(branch, statement))
+                live = first | second | set(read([statement.test]))
+        elif isinstance(statement, ast.Assign) and target(statement) in live:
+            kept.append(statement)
+            live = live - {target(statement)} | set(read([statement]))
+    return kept[::-1], live
+
+
+def decided(statements: Statements, decide: Callable[[ast.If], bool | None]) -> Statements:
+    """Each `if` replaced by one of its branches, where `decide` names one."""
+    result: Statements = []
+    for statement in statements:
+        if not isinstance(statement, ast.If):
+            result.append(statement)
+        elif (outcome := decide(statement)) is not None:
+            result += decided(statement.body if outcome else statement.orelse, decide)
+        else:
+            branches = (decided(branch, decide) for branch in (statement.body, statement.orelse))
+            result.append(ast.copy_location(ast.If(statement.test, *branches), statement))
+    return result
+
+
+def replaced(statements: Statements, change: Callable[[ast.expr], str | None]) -> Statements:
+    """A copy in which each expression that is read, if `change` gives text for it, is that text."""
+
+    def visit(node: object) -> object:
+        if isinstance(node, list):
+            return [visit(item) for item in node]
+        if not isinstance(node, ast.AST):
+            return node
+        if isinstance(node, ast.expr) and (text := change(node)) is not None:
+            return expression(text, node.lineno)
+        node = copy.copy(node)
+        for name, value in ast.iter_fields(node):
+            if name not in ("targets", "func"):
+                setattr(node, name, visit(value))
+        return node
+
+    return [visit(statement) for statement in statements]  # type: ignore[misc]
+
+
+def substituted(statements: Statements, texts: Mapping[str, str]) -> Statements:
+    """The keys are names, or terms such as d_dt[central] and var(eta1)."""
+    return replaced(statements, lambda node: texts.get(_term(node)))
+
+
+def _term(node: ast.expr) -> str:
+    is_variance = isinstance(node, ast.Call) and ast.unparse(node.func) in ("var", "cov")
+    is_term = isinstance(node, ast.Name | ast.Subscript) or is_variance
+    return ast.unparse(node).replace(" ", "") if is_term else ""
+
+
+def renamed(statements: Statements, names: Mapping[str, str]) -> Statements:
+    """A copy with these variables renamed, where they are set as well as where they are read."""
+    statements = substituted(statements, names)
+    for assignment in assignments(statements):
+        if target(assignment) in names:
+            assignment.targets = [expression(names[target(assignment)], assignment.lineno)]
+    return statements
+
+
+@dataclass(frozen=True)
+class Code:
+    """The three blocks of a model file."""
+
+    individual: Statements
+    dynamics: Statements
+    observation: Statements
+
+    @property
+    def blocks(self) -> dict[str, Statements]:
+        return dict(vars(self))
+
+    @property
+    def statements(self) -> Statements:
+        return self.individual + self.dynamics + self.observation
+
+    def mapped(self, change: Callable[[Statements], Statements]) -> "Code":
+        return Code(*map(change, self.blocks.values()))
+
+    def needed_for(self, outputs: set[str]) -> tuple["Code", set[str]]:
+        """Without what bears on no output, dose or rate; and the names read before they are set."""
+        assigned = written(self.statements)
+        wanted = outputs | {name for name in assigned if "[" in name}
+        while True:
+            observation, live = needed(self.observation, wanted)
+            dynamics, live = needed(self.dynamics, live)
+            individual, live = needed(self.individual, live)
+            if live & assigned <= wanted:  # a value carried over is wanted at the end too
+                return Code(individual, dynamics, observation), live
+            wanted = wanted | live & assigned
