@@ -84,7 +84,7 @@ class Control:
 
 def read_control(path: Path) -> Control:
     text = re.sub(r"""(['"];['"])|;.*""", lambda match: match[1] or "", read_text(path, MOST_BYTES))
-    starts = list(re.finditer(r"^[ \t]*\$(\w*)", text, re.MULTILINE))
+    starts = list(re.finditer(r"^[ \t]*\$(\w+)", text, re.MULTILINE))
     records, problems, line, counted = [], 0, 1, 0
     for start, end in zip(starts, [*(s.start() for s in starts[1:]), len(text)], strict=False):
         line, counted = line + text.count("\n", counted, start.start()), start.start()

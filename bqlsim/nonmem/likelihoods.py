@@ -100,7 +100,8 @@ def analyse(trace: Trace, table: Table) -> Likelihoods:
                 [y],
                 {t: x for t, x in known.items() if t in deciding or "DV" not in columns_read(t)},
             )
-            found.categorical[rows] = "DV" in columns_read(by_outcome)
+            is_about_a_level = not _centres(y).isdisjoint(in_order([own_y]))
+            found.categorical[rows] = "DV" in columns_read(by_outcome) or not is_about_a_level
     return found
 
 
@@ -130,18 +131,25 @@ def _alternatives(y: Expression) -> list[Expression]:
     return [x for x in options or [y] if x.operation != "choose"]
 
 
+def _centres(y: Expression) -> set[Expression]:
+    """The predictions around which continuous results scatter."""
+    noisy = [x for x in _alternatives(y) if x.varies & Varies.RESIDUAL]
+    return {
+        x
+        for mean in at_zero(noisy, "residual_effect")
+        for x in _alternatives(mean)
+        if not is_fixed(x)
+    }
+
+
 def _tails(y: Expression) -> tuple[list[_Tail], bool]:
     """The tails that give a limit, and whether another truncates at zero, as in M4."""
-    options = _alternatives(y)
-    centres = in_order(
-        at_zero([x for x in options if x.varies & Varies.RESIDUAL], "residual_effect")
-    )
+    options, centres = _alternatives(y), in_order(sorted(_centres(y), key=lambda x: x.key))
     tails, truncated = [], False
     for likelihood in (x for x in options if not x.varies & Varies.RESIDUAL):
         nodes = leaves([likelihood], "erfc")
         for node in nodes:
-            ratios = [x for x in leaves([node], "divide") if x in node.operands[0].operands]
-            difference = ratios[0].operands[0] if ratios else ZERO
+            difference = _numerator(node)
             if difference.operation == "negate" and len(nodes) > 1:
                 truncated = True
             elif difference.operation == "subtract":
@@ -153,6 +161,18 @@ def _tails(y: Expression) -> tuple[list[_Tail], bool]:
                         _Tail(node, limit, prediction, rises == (limit is difference.operands[0]))
                     )
     return tails, truncated
+
+
+def _numerator(tail: Expression) -> Expression:
+    """The difference within PHI, whatever scales it."""
+    inside = in_order([tail], stop_at=lambda node: node.operation in ("subtract", "negate"))
+    found = [x for x in inside if x.operation in ("subtract", "negate") and not is_fixed(x)]
+    if not found:
+        return ZERO
+    negated = found[0].operands[0]
+    return (
+        negated if found[0].operation == "negate" and negated.operation == "subtract" else found[0]
+    )
 
 
 def _rises_with(likelihood: Expression, node: Expression, all_tails: list[Expression]) -> bool:

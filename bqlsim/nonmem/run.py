@@ -107,7 +107,8 @@ def _rows_to_check(
         or np.isfinite(found.lower).any()
     )
     if restored.any():
-        described = f"{restored.sum():,} BQL rows that the run ignored (lines {listing(dataset.lines[restored], 4)})"
+        lines = listing(dataset.lines[restored], 4)
+        described = f"{restored.sum():,} BQL rows that the run ignored (lines {lines})"
         notes.insert(
             0,
             f"Restored: {described}."
@@ -122,7 +123,7 @@ def _model(run: Translation, samples: Samples, notes: list[str]) -> Model:
     code, replaced = as_quantified(
         run, table, found, samples.quantified, samples.censored, samples.roles["flag"]
     )
-    if replaced:
+    if replaced and samples.censored.any():
         notes.append(
             f"The code reads the observed {listing(sorted(replaced))}; every row is simulated as "
             "a quantified one."

@@ -53,7 +53,7 @@ class Trace(Translator):
     def on_records(
         self, roots: Iterable[Expression], table: Table, unknown: Mapping[str, float] | None = None
     ) -> dict[Expression, Floats]:
-        """With effects at zero and amounts at one. Names that are no column are NaN or `unknown`."""
+        """With effects at 0 and amounts at 1. Names that are no column are `unknown` or NaN."""
         nowhere, roots = np.zeros(len(table), dtype=bool), list(roots)
 
         def value_of(node: Expression) -> Any:

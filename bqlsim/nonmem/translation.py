@@ -108,6 +108,8 @@ def translate(
     symbols = Symbols(estimates, system.compartments if system else [], synonyms, subscripts)
     symbols.read_abbreviations(control, {*items, *synonyms})
     _refuse_side_effects(control, symbols)
+    if control.all("OMEGA") and not estimates.variances["SIGMA"]:
+        raise control.all("OMEGA")[0].unsupported("single-subject data, with ETA as the residual,")
 
     pk, des, error, mix = (
         symbols.translate(control.all(*x.split())) for x in ("PK", "DES", "ERROR PRED", "MIX")

@@ -25,7 +25,7 @@ class Results:
 
 
 def read_marks(table: Table, roles: Roles, where: Flags) -> Floats:
-    """1 below the limit, -1 above it, 0 between, NaN unmarked. Others are errors, but only `where`."""
+    """1 below the limit, -1 above it, 0 between, NaN unmarked."""
     flag = table.numbers(roles["flag"], where)
     unknown = where & ~np.isnan(flag) & ~np.isin(flag, (-1, 0, 1))
     table.refuse(unknown, roles["flag"], "a flag is 1 (below), 0, or -1 (above).")

@@ -1,0 +1,29 @@
+"""The `bqlsim` command."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from bqlsim.cli.arguments import parser
+from bqlsim.errors import Error, SimulationError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = vars(parser().parse_args(arguments))
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("bqlsim").setLevel(logging.INFO)
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        from bqlsim.cli import commands  # only now, so that --help is quick
+
+        getattr(commands, options.pop("command"))(options)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (Error, OSError) as error:
+        print(f"bqlsim: {error}", file=sys.stderr)
+        return 1 if isinstance(error, SimulationError) else 2
+    except KeyboardInterrupt:
+        print("bqlsim: interrupted", file=sys.stderr)
+        return 130
+    return 0
