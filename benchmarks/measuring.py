@@ -1,8 +1,14 @@
 """What the benchmarks share."""
 
+import contextlib
 import json
+import subprocess
+import sys
 import time
 from pathlib import Path
+
+import polars as pl
+import psutil
 
 import bqlsim
 
@@ -23,3 +29,22 @@ def seconds(action, rounds=3):
         action()
         times.append(time.perf_counter() - start)
     return min(times[1:])
+
+
+def copies(records, times):
+    """A study that many times as large."""
+    step = records["ID"].max()
+    return pl.concat(records.with_columns(pl.col("ID") + step * copy) for copy in range(times))
+
+
+def peak_megabytes(*arguments):
+    """The most memory that a run of the command holds at once."""
+    line = [sys.executable, "-m", "bqlsim", *map(str, arguments)]
+    peak = 0
+    with psutil.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.005)
+    assert process.returncode == 0
+    return peak / 1e6

@@ -8,4 +8,4 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
-Counts = NDArray[np.integer[Any]]  # of any width; the last axis runs over groups
+Counts = NDArray[np.integer[Any] | np.bool_]  # of any width; the last axis runs over groups

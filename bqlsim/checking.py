@@ -1,7 +1,7 @@
 """The BQL check."""
 
-from collections.abc import Callable, Sequence
-from typing import get_args
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, get_args
 
 import numpy as np
 
@@ -13,11 +13,14 @@ from bqlsim.engine.runner import (
     threads_to_use,
     whole_number,
 )
+from bqlsim.engine.ties import tie_notes
 from bqlsim.errors import InputError, suggestion
+from bqlsim.foreign.replicates import Replicates
 from bqlsim.model.model import Model
+from bqlsim.plan import make_plan
 from bqlsim.result import Result
 from bqlsim.simulator import Simulator
-from bqlsim.stats.groups import Names
+from bqlsim.stats.groups import Margin, Names
 from bqlsim.stats.ranks import QuantileMethod
 from bqlsim.study.study import Study
 
@@ -34,6 +37,7 @@ def check(
     threads: int | None = None,
     quantile_method: QuantileMethod = "inverted_cdf",
     predose: bool | None = None,
+    exclude: Any = None,
     rtol: float | None = None,
     atol: float | None = None,
     progress: Callable[[int], object] | None = None,
@@ -56,7 +60,9 @@ def check(
     if quantile_method not in get_args(QuantileMethod):
         hint = suggestion(str(quantile_method), get_args(QuantileMethod))
         raise InputError(f"Unknown quantile_method {quantile_method!r}. {hint}")
-    simulator = Simulator(model, study, bins=bins, by=by, predose=predose, rtol=rtol, atol=atol)
+    simulator = Simulator(
+        model, study, bins=bins, by=by, predose=predose, exclude=exclude, rtol=rtol, atol=atol
+    )
     engine, groups = simulator.engine, simulator.plan.groups
     compact, chunks = np.min_scalar_type(groups.sizes.max()), []
     job = Job(seed, engine.program.parameters.default)
@@ -74,5 +80,46 @@ def check(
         quantile_method,
         solver,
         bins is not None,
-        simulator.notes,
+        simulator.notes + tie_notes(engine),
+        simulator.plan.totals,
+    )
+
+
+def check_simulated(
+    study: Study,
+    simulated: Any,
+    *,
+    bins: Sequence[float] | None = None,
+    by: Names = None,
+    columns: Mapping[str, str] | None = None,
+    level: float = 0.9,
+    quantile_method: QuantileMethod = "inverted_cdf",
+    predose: bool = False,
+) -> Result:
+    """The check, on replicates that another tool simulated."""
+    plan = make_plan(
+        study,
+        study.classified(),
+        study.analyte_columns(),
+        predose or not study.events.is_dose.any(),
+        bins,
+        by,
+    )
+    counted = plan.counted
+    margin = Margin(plan.groups.keys, counted["group"].to_numpy())
+    chunks = [
+        margin.pool(x < counted["limit"].to_numpy())
+        for x in Replicates(study, counted, simulated, columns or {})
+    ]
+    return Result(
+        plan.groups,
+        chunks,
+        sum(map(len, chunks)),
+        0,
+        level,
+        quantile_method,
+        "another tool",
+        bins is not None,
+        plan.notes,
+        plan.totals,
     )

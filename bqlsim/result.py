@@ -30,6 +30,7 @@ class Result:
     solver: str
     bins_given: bool
     notes: tuple[str, ...]
+    totals: dict[str, int]
 
     @property
     def counts(self) -> Integers:

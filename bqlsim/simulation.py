@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from bqlsim.arrays import Floats
 from bqlsim.engine.binding import Binding
 from bqlsim.engine.design import Observations
 from bqlsim.engine.engine import Engine, Job, Numerics
@@ -29,14 +28,6 @@ def engine_for_all_samples(model: Model, study: Study, numerics: Numerics) -> En
     return Engine(Binding(model, study), observed, numerics)
 
 
-def typical_values(engine: Engine) -> Floats:
-    """`y` with every random term at zero, at the engine's observed records."""
-    space = engine.program.parameters
-    job = Job(0, space.without_variability(space.default), values=True)
-    (chunk,) = run_chunks(engine, job, 0, 1, threads=1)
-    return np.array(chunk.values[0])
-
-
 def predict(
     model: Model, study: Study, *, rtol: float | None = None, atol: float | None = None
 ) -> pl.DataFrame:
@@ -44,7 +35,7 @@ def predict(
     engine = engine_for_all_samples(model, study, Numerics(rtol, atol))
     rows = engine.observed.rows
     identity = {"row": rows, "id": study.ids[rows], "time": study.events.time[rows]}
-    return pl.DataFrame(identity | {"pred": typical_values(engine)})
+    return pl.DataFrame(identity | {"pred": engine.typical_values()})
 
 
 def simulate(

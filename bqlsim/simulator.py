@@ -1,6 +1,7 @@
 """A check prepared once, for programs that want counts often."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -34,20 +35,23 @@ class Simulator:
         bins: Sequence[float] | None = None,
         by: Names = None,
         predose: bool | None = None,
+        exclude: Any = None,
         rtol: float | None = None,
         atol: float | None = None,
     ) -> None:
-        binding, samples = Binding(model, study), study.samples
+        study = study.excluding(exclude)
+        binding = Binding(model, study)
+        branched_on = analyte_columns(binding)
+        classified = study.classified(model.scale, branched_on)
         if predose is None:
-            predose = has_baseline(binding, samples["row"].to_numpy(), samples["limit"].to_numpy())
-        dvid = study.roles["dvid"]
+            predose = has_baseline(binding, *classified.samples.select("row", "limit"))
         self.plan = make_plan(
-            study, bins, by, [dvid] if dvid else analyte_columns(binding), predose
+            study, classified, study.analyte_columns(branched_on), predose, bins, by
         )
         counted = self.plan.counted
         observed = Observations(*(counted[name].to_numpy() for name in ("row", "limit", "group")))
         self.engine = Engine(binding, observed, Numerics(rtol, atol))
-        self.notes = model.notes + study.notes + self.plan.notes
+        self.notes = model.notes + self.plan.notes
         if model.covariates is None and self.engine.design.covariates_change:
             self.notes += (
                 "Covariates change over time, and each interval takes the values of the record "

@@ -13,7 +13,7 @@ import pytest
 import bqlsim
 from bqlsim.engine.engine import Numerics
 from bqlsim.model.file import parse_model
-from bqlsim.simulation import engine_for_all_samples, typical_values
+from bqlsim.simulation import engine_for_all_samples
 
 ROOT = Path(__file__).parents[1]
 DATA, WORKLOADS = ROOT / "tests/data", ROOT / "benchmarks/workloads"
@@ -63,7 +63,7 @@ def samples(**columns):
 
 def predictions(model, table, solver=None, **tolerances):
     numerics = Numerics(solver=solver, **tolerances)
-    return typical_values(engine_for_all_samples(model, bqlsim.load_study(table), numerics))
+    return engine_for_all_samples(model, bqlsim.load_study(table), numerics).typical_values()
 
 
 def simulated(model, study, replicates, seed=1):

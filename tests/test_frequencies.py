@@ -63,7 +63,7 @@ def test_each_record_has_its_own_limit():
 
 def test_values_fall_below_between_and_above_the_limits():
     study = bqlsim.load_study(samples(DV=[0.1, 0.5, 5, 10, 11], LLOQ=0.5, ULOQ=10))
-    assert study.samples["status"].to_list() == ["below", *["quantified"] * 3, "above"]
+    assert study.audit()["status"].to_list() == ["below", *["quantified"] * 3, "above"]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_a_flag_outranks_dv_mdv_and_evid_unless_the_subject_was_excluded():
         lloq=0.5,
     )
     expected = ["quantified", "below", "below", "missing", "excluded", "excluded", "below"]
-    assert study.samples["status"].to_list() == expected
+    assert study.audit()["status"].to_list() == expected
 
 
 PREDOSE = records("ID TIME AMT DV LLOQ\n1 0 . 0 0.5\n1 0 100 . .\n1 1 . 9 0.5")

@@ -106,4 +106,4 @@ def test_a_zero_prediction_on_the_log_scale_is_bql(error):
 def test_pandas_and_arrow_tables_give_the_same_study():
     table = records("id Time amt dv lloq\n1 0 10 . .\n1 1 . 0.1 0.5\n1 2 . 0.7 0.5")
     for source in (table, table.to_pandas(), table.to_arrow(), table.cast(pl.Float32)):
-        assert bqlsim.load_study(source).samples["value"].to_list() == [0.1, 0.7]
+        assert bqlsim.load_study(source).audit()["value"].to_list() == [0.1, 0.7]

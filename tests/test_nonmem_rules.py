@@ -124,7 +124,8 @@ def test_the_output_compartment_collects_once_switched_on(load):
         ({"ERROR": "IF (AMT>0) D=AMT\nY=F*D+EPS(1)"}, [100, 100, 100]),
         (
             {
-                "ERROR": "IF(X==1)THEN\nZ=-2**2\nELSE IF(X.LT.2.5.AND.X>=2)THEN\nZ=MOD(7.,4.)\nELSE\nZ=1.D1*&\n-X\nEND IF\nY=F*Z"
+                "ERROR": "IF(X==1)THEN\nZ=-2**2\nELSE IF(X.LT.2.5.AND.X>=2)THEN\n"
+                "Z=MOD(7.,4.)\nELSE\nZ=1.D1*&\n-X\nEND IF\nY=F*Z"
             },
             [-4, 3, -30],
         ),
@@ -233,7 +234,7 @@ def test_one_column_may_code_both_analyte_and_status(load):
     )
     data = "1 0 100 . 0\n1 1 . 9 1\n1 1 . 1 3\n1 30 . 0 2\n1 30 . 0 4\n"
     model, study = load(data, ERROR=code)
-    assert study.samples["limit"].to_list() == [1, 0.2, 1, 0.2]
+    assert study.audit()["limit"].to_list() == [1, 0.2, 1, 0.2]
     assert predicted((model, study)) == pytest.approx(DECAY[[0, 0, 2, 2]] / [1, 10, 1, 10])
 
 

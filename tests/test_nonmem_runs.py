@@ -49,7 +49,7 @@ def test_bql_counts_agree_with_nonmems_own_replicates(tmp_path, limit):
     zipfile.ZipFile(run("xpose_mox_lag_ss").with_name("simtab001.zip")).extractall(tmp_path)
     theirs = read_table_file(next(tmp_path.rglob("simtab001"))).filter(EVID=0.0)["DV"] < limit
     theirs = theirs.to_numpy().reshape(20, -1).sum(axis=1)
-    model, study = bqlsim.load_nonmem(run("xpose_mox_lag_ss"), lloq=limit)
+    model, study = bqlsim.load_nonmem(run("xpose_mox_lag_ss"), lloq=limit, status_from="value")
     ours = bqlsim.check(model, study, replicates=5000, seed=1, predose=True).counts.sum(axis=1)
     assert abs(ours.mean() - theirs.mean()) < 3.5 * ours.std() / np.sqrt(20)
 

@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         from bqlsim.cli import commands  # only now, so that --help is quick
 
-        getattr(commands, options.pop("command"))(options)
+        getattr(commands, options.pop("command").replace("-", "_"))(options)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (Error, OSError) as error:

@@ -20,6 +20,10 @@ def pairs(text: str) -> dict[str, str]:
     return dict(part.split("=", 1) for part in names(text))
 
 
+def limit(text: str) -> float | dict[str, float]:
+    return {key: float(x) for key, x in pairs(text).items()} if "=" in text else float(text)
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(argument_default=argparse.SUPPRESS, **settings)
@@ -28,15 +32,24 @@ class _Parser(argparse.ArgumentParser):
 
 def _add_study(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("study").add_argument
-    add("--lloq", type=float, help="the limit, where no column gives it")
+    add("--lloq", type=limit, help="the limit, or one per analyte such as 1=0.5,2=0.1")
+    add("--uloq", type=limit, help="the upper limit, likewise")
     add("--columns", type=pairs, help="the study's own names, such as dv=CONC,time=HOURS")
+    add("--exclude", help='samples to leave out, such as "TIME > 48 AND DOSE = 50"')
+    add("--compartments", type=pairs, help="what each CMT or ADM stands for, such as 1=central")
+    add("--ties", choices=("dose_first", "sample_first"), help="at the time of an implied dose")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="where the file does not settle it")
+    add("--sheet", help="of a workbook")
+    add("--limit-from", choices=("option", "column", "result"), help="which wins if they differ")
+    add("--status-from", choices=("flag", "value"), help="which wins if they differ")
+    add("--lloq-scale", choices=("log", "linear"), help="of --lloq, for a log-scale model")
     add = command.add_argument_group("NONMEM").add_argument
     add("--data", type=Path, help="the data file, in place of the one that $DATA names")
     add("--initial-values", action="store_true", help="use these, not the final estimates")
     add("--no-verify", dest="verify", action="store_false", help="go on if the tables disagree")
 
 
-def _add_simulation(command: argparse.ArgumentParser) -> None:
+def _add_check(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("check").add_argument
     add("--bins", type=numbers, help="edges, such as 0,1,4,12,48")
     add("--by", type=names, action="extend", help="columns whose values form the strata")
@@ -44,6 +57,10 @@ def _add_simulation(command: argparse.ArgumentParser) -> None:
     add("--quantile-method", choices=("inverted_cdf", "linear", "psn"))
     add("--predose", action=argparse.BooleanOptionalAction, help="count samples before any dose")
     add("--out", type=Path, help="a folder for the results")
+
+
+def _add_simulation(command: argparse.ArgumentParser) -> None:
+    _add_check(command)
     add = command.add_argument_group("simulation").add_argument
     add("--replicates", type=int, help="10,000 by default")
     add("--seed", type=int, help="drawn and printed by default")
@@ -68,6 +85,18 @@ def parser() -> argparse.ArgumentParser:
     check = command("check", help="check a model against a study")
     _add_inputs(check)
     _add_simulation(check)
+
+    simulated = command("check-simulated", help="check replicates that another tool simulated")
+    simulated.add_argument("study", type=Path, help="a study, or a NONMEM control stream")
+    simulated.add_argument("simulated", type=Path, help="the table of simulations")
+    simulated.add_argument("--table-columns", type=pairs, help="such as dv=Y,replicate=SIM")
+    _add_study(simulated)
+    _add_check(simulated)
+
+    audit = command("audit", help="give each sample's status and limit, and the reason")
+    audit.add_argument("study", type=Path, help="a study, or a NONMEM control stream")
+    audit.add_argument("--out", type=Path, help="a CSV file for the samples, in place of printing")
+    _add_study(audit)
 
     convert = command("convert", help="write a NONMEM run as a model file and a study")
     convert.add_argument("model", type=Path, help="the control stream")

@@ -10,6 +10,7 @@ from bqlsim.arrays import Flags, Floats, Integers
 from bqlsim.errors import InputError, listing, suggestion
 from bqlsim.model.expression import Expression, leaves
 from bqlsim.model.model import Model
+from bqlsim.study.options import label
 from bqlsim.study.study import Study
 
 _EVENT_ITEMS = ("evid", "amt", "rate", "ii", "addl", "ss")
@@ -52,7 +53,7 @@ class Binding:
     def require_column(self, name: str, rows: Flags) -> None:
         column = str(self.columns[name])
         place = self.model.column_places[name]
-        if column in (self.study.roles[role] for role in ("dv", "mdv", "flag")):
+        if column in (self.study.roles[role] for role in ("dv", "mdv", "flag", "second_flag")):
             raise InputError(
                 f"{place}: the model reads {column}, but a simulated study must not depend on "
                 "the observed results. Remove it from the equations."
@@ -90,9 +91,14 @@ class Binding:
         """Each record's CMT as a signed number. It is 1 on a dose without one."""
         events, column, names = self.study.events, self.study.roles["cmt"], self.model.compartments
         cells = self.table.frame[column] if column else pl.repeat(0, len(self.table), eager=True)
-        if cells.dtype == pl.String:
-            numbering = {name.lower(): str(i + 1) for i, name in enumerate(names)}
-            cells = cells.str.to_lowercase().replace(numbering).fill_null("0")
+        mapping = {
+            label(key): name for key, name in (self.study.options.compartments or {}).items()
+        }
+        if cells.dtype == pl.String or mapping:
+            numbering = {name.casefold(): str(i + 1) for i, name in enumerate(names)}
+            cells = cells.cast(pl.String).fill_null("0")
+            meant = {x: label(mapping.get(label(x), x)) for x in cells.unique()}
+            cells = cells.replace({x: numbering.get(name, name) for x, name in meant.items()})
         numbers = cells.fill_null(0).cast(pl.Float64, strict=False).to_numpy()
         numbers = np.where(events.is_dose & (numbers == 0), 1, numbers)
         if names:

@@ -58,11 +58,14 @@ def build_design(program: Program, binding: Binding, observed: Observations) -> 
         + layout.UPDATE_AFTER * (changes & ~restarts & forward)
         + layout.DOSE * is_dose
         + layout.SCHEDULED * scheduled
+        + layout.HOLD_TIED_DOSES * ~events.is_dose * (binding.study.options.ties == "sample_first")
         + layout.OBSERVE * is_observed
         + layout.SWITCH_OFF * (binding.compartments < 0)
     )
     records["time"], records["amount"], records["rate"] = events.time, events.amt, events.rate
     records["interval"], records["additional"] = events.ii, events.addl
+    records["rate"][(events.duration > 0) & (events.rate == 0)] = layout.GIVEN_DURATION
+    records["duration"] = events.duration
     records["steady_state"] = events.ss
     records["compartment"] = np.append(0, np.argsort(program.structure.order))[
         np.abs(binding.compartments)

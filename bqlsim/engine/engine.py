@@ -81,6 +81,12 @@ class Engine:
         chosen = self.program.structure.solver
         return EXPLICIT if chosen == ADAPTIVE and not self._took_stiff_steps else chosen
 
+    def typical_values(self) -> Floats:
+        """`y` with every random term at zero, at the observed records."""
+        space = self.program.parameters
+        job = Job(0, space.without_variability(space.default), values=True)
+        return np.array(self.run(job, 0, 1, np.zeros(1, dtype=np.int32)).values[0])
+
     def compile(self) -> None:
         """Load the machine code, compiling whatever is not cached."""
         from bqlsim_kernels.walk import walk

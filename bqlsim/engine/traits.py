@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from bqlsim.engine.binding import Binding
 from bqlsim.model.expression import ZERO, Expression, Varies, evaluate, leaves
@@ -20,9 +21,9 @@ def analyte_columns(binding: Binding) -> list[str]:
     return [column for name in dict.fromkeys(names) if (column := binding.columns[name])]
 
 
-def has_baseline(binding: Binding, rows: Any, limits: Any) -> bool:
+def has_baseline(binding: Binding, sample_rows: pl.Series, sample_limits: pl.Series) -> bool:
     """Whether the model predicts something before any dose, at any of these samples."""
-    model = binding.model
+    model, rows, limits = binding.model, sample_rows.to_numpy(), sample_limits.to_numpy()
     if not model.compartments or any(x is not ZERO for x in model.modifiers["initial"]):
         return True
 

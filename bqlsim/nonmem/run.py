@@ -1,5 +1,6 @@
 """`load_nonmem`: the steps from a control stream to a model and a study."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -30,7 +31,7 @@ from bqlsim.nonmem.translation import Translation, translate
 from bqlsim.nonmem.verification import Disagreement, verification_note
 from bqlsim.nonmem.verification import verify as compare_with_tables
 from bqlsim.nonmem.writer import model_text
-from bqlsim.study.roles import Roles
+from bqlsim.study.roles import Roles, has_cens
 from bqlsim.study.study import Study, build_study
 
 
@@ -78,12 +79,20 @@ def load_nonmem(
             verification_note([], everything, f"THEY DISAGREE: {str(error).splitlines()[0]}")
         )
 
+    lloq = study_options.get("lloq")
+    scale = scale_of(trace.variables["Y"])
+    if (
+        isinstance(lloq, int | float)
+        and scale != "linear"
+        and study_options.get("lloq_scale") == "linear"
+    ):
+        lloq = math.log(lloq, 10 if scale == "log10" else math.e) if lloq > 0 else None
     roles = roles_of(run, table, columns or {})
-    rows, study_notes = _rows_to_check(run, dataset, trace, roles, study_options.get("lloq"))
+    rows, study_notes = _rows_to_check(run, dataset, trace, roles, lloq)
     if (rows != dataset.kept).any():
         table = run.completed(dataset.table(rows))
         found = analyse(trace, table)
-    samples = Samples(run, table, roles, found, ~dataset.kept[rows], study_options.get("lloq"))
+    samples = Samples(run, table, roles, found, ~dataset.kept[rows], lloq)
     model = _model(run, samples, notes)
     study_notes = [*dataset.notes, *study_notes, *samples.notes()]
     return model, build_study(*samples.as_study(), notes=study_notes, **study_options)
@@ -101,10 +110,7 @@ def _rows_to_check(
     marked[is_record] = np.any(marked_rows(table, roles, found, lloq), axis=0)
     restored, notes = restorable(dataset, is_record, marked)
     has_limit = (
-        lloq is not None
-        or roles["lloq"]
-        or roles["flag"] == "CENS"
-        or np.isfinite(found.lower).any()
+        lloq is not None or roles["lloq"] or has_cens(roles) or np.isfinite(found.lower).any()
     )
     if restored.any():
         lines = listing(dataset.lines[restored], 4)

@@ -9,8 +9,8 @@ import polars as pl
 from bqlsim.arrays import Flags, Floats
 from bqlsim.nonmem.likelihoods import Likelihoods
 from bqlsim.nonmem.translation import Translation
+from bqlsim.study.results import read_marks
 from bqlsim.study.roles import Roles
-from bqlsim.study.statuses import read_marks
 from bqlsim.study.table import Table
 
 
@@ -26,7 +26,7 @@ def _results(table: Table) -> Floats:
 
 def marked_rows(table: Table, roles: Roles, found: Likelihoods, lloq: Any) -> tuple[Flags, Flags]:
     """The rows that the data or the code put below, and above, their limits."""
-    flag, dv = read_marks(table, roles, np.zeros(len(table), dtype=bool)), _results(table)
+    flag, dv = read_marks(table, roles), _results(table)
     is_shown = table.numbers("MDV") == 0
     # DV means nothing where MDV=1, so there it cannot mark a row; nor can NM-TRAN's blank, zero.
     by_code = is_shown | ("DV" not in found.flag_reads)
@@ -87,6 +87,7 @@ class Samples:
             pl.Series(name, values, nan_to_null=True) for name, values in derived.values()
         )
         roles = self.roles | {role: name for role, (name, _) in derived.items()}
+        roles |= {"second_flag": None} if "flag" in derived else {}
         if self.categorical.any():  # they stay as events, since their covariates may matter
             hidden = pl.lit(pl.Series(self.categorical))
             changes = {"MDV": 1, "DV": None} | ({"EVID": 2} if roles["evid"] else {})

@@ -179,7 +179,8 @@ class _Probe:
         text = model_text(run, code, carried, parameters, [], set(frame.columns), {"scale": "log"})
         self.table = replace(table, frame=frame)
         study = build_study(
-            self.table, roles_of(run, self.table, {}) | dict.fromkeys(("dv", "mdv", "flag"))
+            self.table,
+            roles_of(run, self.table, {}) | dict.fromkeys(("dv", "mdv", "flag", "second_flag")),
         )
         binding = Binding(parse_model(text, str(run.path)), study)
         self.engine = Engine(binding, Observations(self.rows), Numerics())

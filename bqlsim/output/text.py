@@ -17,6 +17,11 @@ def caption(result: "Result") -> str:
     )
 
 
+def account(totals: dict[str, int]) -> str:
+    parts = " + ".join(f"{count:,} {kind}" for kind, count in totals.items())
+    return f"{sum(totals.values()):,} records = {parts}."
+
+
 def table(summary: pl.DataFrame) -> str:
     rows = [
         {
@@ -29,12 +34,25 @@ def table(summary: pl.DataFrame) -> str:
         }
         for row in summary.iter_rows(named=True)
     ]
-    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
+    return aligned(pl.DataFrame(rows))
+
+
+def aligned(frame: pl.DataFrame) -> str:
+    """Every row, with no control character that could drive a terminal."""
+    columns = [
+        pl.Series([cells.name]).append(cells.cast(pl.String).fill_null("")) for cells in frame
+    ]
+    columns = [cells.str.replace_all(r"\p{Cc}", " ") for cells in columns]
+    padded = [pl.lit(cells.str.pad_start(max(cells.str.len_chars()))) for cells in columns]
+    return "\n".join(pl.select(pl.concat_str(padded, separator="  ")).to_series())
 
 
 def describe(result: "Result") -> str:
     overall = result.summary(by=[], binned=False)
-    parts = [table(result.summary()), "Overall:\n" + table(overall), caption(result)]
+    parts = [
+        table(result.summary()),
+        "Overall:\n" + table(overall),
+        caption(result),
+        account(result.totals),
+    ]
     return "\n\n".join([*parts, *result.notes])

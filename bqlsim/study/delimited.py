@@ -1,28 +1,96 @@
-"""Splits a CSV file into cells of text, keeping each record's line number."""
+"""Splits delimited or aligned text into cells, keeping each record's line number."""
 
 import csv
-from collections import Counter
+import re
 
+import numpy as np
 import polars as pl
 
 from bqlsim.errors import InputError
+from bqlsim.study.grid import MOST_COLUMNS, MOST_TITLE_LINES, HeaderTest, header_names, table_under
 from bqlsim.study.table import Table
 
+_SEPARATORS = (",", ";", "\t", "|", " ")
+_QUOTED = '"[^"]*"'
 
-def read_delimited(text: str, source: str) -> Table:
+
+def find_header(lines: list[str], is_header: HeaderTest) -> tuple[int, str, list[str]]:
+    """Its index, separator and names. Failing the test, the widest split of the first lines."""
+    splits = [
+        (index, separator, header_names(_split(line[:100_000], separator)))
+        for index, line in enumerate(lines[:MOST_TITLE_LINES])
+        for separator in _SEPARATORS
+    ]
+    passing = [split for split in splits if is_header(split[2])]
+    # A title may mention ID and TIME too, so the header must also be as wide as what follows.
+    for index, separator, names in passing:
+        widths = [len(other) for i, s, other in splits if s == separator and index < i <= index + 3]
+        if len(names) in widths:
+            return index, separator, names
+    return (passing[:1] or [max(splits[:25], key=lambda split: (split[1] != " ") * len(split[2]))])[
+        0
+    ]
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        return re.findall(rf"{_QUOTED}|\S+", line.lstrip("# "))
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def read_delimited(text: str, source: str, is_header: HeaderTest) -> tuple[Table, str]:
+    """The cells as text, and their separator."""
     lines = pl.DataFrame({"text": text.split("\n")}).with_row_index("line", offset=1)
-    lines = lines.filter(pl.col("text").str.strip_chars() != "")
+    lines = lines.filter(pl.col("text").str.contains(r"[^\s\x1a]"))
     if lines.is_empty():
         raise InputError(f"{source} is empty.")
-    names = [name.strip() for name in next(csv.reader([lines["text"][0]]))]
-    for name, uses in Counter(names).items():
-        if uses > 1:
-            raise InputError(f"{source} has {uses} columns named {name!r}. Rename all but one.")
-    body = lines[1:]
-    widths = body["text"].str.replace_all('"[^"]*"', "").str.count_matches(",") + 1
-    places = Table(body, source, body["line"].cast(pl.Int64).to_numpy())
-    problem = f"the header has {len(names)} cells and this record does not."
-    places.refuse((widths != len(names)).to_numpy(), None, problem)
-    content, schema = "\n".join(body["text"]).encode(), dict.fromkeys(names, pl.String)
-    frame = pl.read_csv(content, has_header=False, schema=schema, raise_if_empty=False)
-    return Table(frame, source, places.lines)
+    index, separator, header = find_header(lines["text"][:MOST_TITLE_LINES].to_list(), is_header)
+    body = lines[index + 1 :].filter(~pl.col("text").str.contains(r"^\s*#(\s|$|[A-Za-z#]{2})"))
+    if '"' in text:
+        body = _with_quoted_line_breaks(body, source)
+    if separator == " ":
+        aligned = pl.col("text").str.strip_chars().str.replace_all(rf"({_QUOTED}|\S)\s+", "${1}\t")
+        body, separator = body.with_columns(aligned), "\t"
+    numbers = body["line"].cast(pl.Int64).to_numpy()
+    bare = body["text"].str.replace_all(_QUOTED, "x") if '"' in text else body["text"]
+    widths = bare.str.count_matches(separator, literal=True).to_numpy() + 1
+    width = max(int(widths.max(initial=0)), len(header))
+    if width > MOST_COLUMNS:
+        raise InputError(f"{source} has {width:,} columns; the limit is {MOST_COLUMNS:,}.")
+    try:
+        content = body["text"].str.join("\n").item().encode() if body.height else b""
+        schema = {f"column_{i}": pl.String for i in range(width)}
+        cells = pl.read_csv(
+            b"\n".join([separator.join(schema).encode(), content]),
+            separator=separator,
+            schema=schema,
+        )
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"{source} has a quotation mark in the middle of a cell.") from error
+    table = table_under(header, cells, numbers, source)
+
+    named = max(i + 1 for i, name in enumerate(["x", *header[1:]]) if name)
+    filled = (
+        bare.str.strip_chars_end(separator + " ").str.count_matches(separator, literal=True) + 1
+    )
+    ragged = (widths < named) | (filled.to_numpy() > len(header))
+    table.refuse(
+        np.isin(np.asarray(table.lines), numbers[ragged]),
+        None,
+        f"the header has {named} cells and this record does not. Is it cut short, or does a cell "
+        f"hold the separator {separator!r} without quotes?",
+    )
+    return table, separator
+
+
+def _with_quoted_line_breaks(lines: pl.DataFrame, source: str) -> pl.DataFrame:
+    is_open = lines["text"].str.count_matches('"').cum_sum() % 2 == 1
+    if not is_open.any():
+        return lines
+    record = (~is_open.shift(fill_value=False)).cum_sum()
+    joined = lines.group_by(record=record, maintain_order=True).agg(
+        pl.first("line"), pl.col("text").str.join("\n")
+    )
+    if is_open[-1]:
+        raise InputError(f"{source}, line {joined['line'][-1]}: a quotation mark is never closed.")
+    return joined

@@ -25,6 +25,7 @@ class Events:
     ii: Floats
     addl: Floats
     ss: Floats
+    duration: Floats  # of an infusion, where the record gives that and no rate
 
     @property
     def is_dose(self) -> Flags:
@@ -52,7 +53,9 @@ def read_events(table: Table, roles: Roles) -> Events:
     time = table.numbers(roles["time"])
     table.refuse(np.isnan(time), roles["time"], "every record needs a time. Fill it in.")
 
-    items = {role: table.numbers(roles[role]) for role in ("amt", "rate", "ii", "addl", "ss")}
+    items = {
+        role: table.numbers(roles[role]) for role in ("amt", "rate", "ii", "addl", "ss", "duration")
+    }
     has_amount = ~np.isnan(items["amt"])
     items = {role: np.nan_to_num(values) for role, values in items.items()}
     mdv = np.nan_to_num(table.numbers(roles["mdv"]))
@@ -87,6 +90,12 @@ def _check_doses(table: Table, roles: Roles, events: Events, has_amount: Flags) 
         (events.is_dose & ~has_amount & ~endless, "amt", "a dose needs an AMT. Fill it in."),
         (amt < 0, "amt", "a dose cannot be negative."),
         ((rate < 0) & ~np.isin(rate, (-1, -2)), "rate", "RATE must be positive, 0, -1 or -2."),
+        (events.is_dose & (events.duration < 0), "duration", "a duration cannot be negative."),
+        (
+            (events.duration > 0) & (rate != 0) & ~np.isclose(rate * events.duration, amt, 1e-3),
+            "duration",
+            "this does not agree with RATE. Give only one of them.",
+        ),
         (ii < 0, "ii", "II cannot be negative."),
         (
             (addl < 0) | (addl != np.floor(addl)) | (addl > MOST_ADDITIONAL_DOSES),

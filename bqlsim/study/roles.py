@@ -1,41 +1,71 @@
-"""Which column plays which part."""
+"""Which column plays which part, in NONMEM's, Monolix's, nlmixr2's and CDISC's layouts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from bqlsim.errors import InputError, suggestion
 from bqlsim.study.table import Table
 
 Roles = dict[str, str | None]
 
-_NAMES = {
-    **{
-        role: (role.upper(),)
-        for role in (
-            *("id", "time", "dv", "amt", "evid", "mdv", "cmt", "rate", "ii", "addl", "ss"),
-            *("lloq", "uloq", "dvid"),
-        )
-    },
-    "flag": ("BLQ", "BQL", "CENS"),
+# The first name that a table has is taken.
+USUAL_NAMES = {
+    "id": ("ID", "USUBJID", "USUBJIDN", "SUBJID", "SUBJECT"),
+    "time": ("TIME", "AFRLT"),
+    "dv": ("DV", "Y", "OBSERVATION", "AVAL"),
+    "amt": ("AMT", "AMOUNT"),
+    **{role: (role.upper(),) for role in ("evid", "mdv", "rate", "ii", "addl", "ss")},
+    "cmt": ("CMT", "ADM"),
+    "duration": ("TINF", "DUR"),
+    "lloq": ("LLOQ", "ALLOQ", "LOQ"),
+    "uloq": ("ULOQ", "AULOQ"),
+    "flag": ("BLQ", "BQL", "CENS", "BLOQ", "BLQFL", "BLQFN", "CENSORING"),
+    "dvid": ("DVID", "OBSID", "YTYPE", "DVIDN", "PARAMCD"),
+    "nominal": ("NTIME", "NOMTIME", "NFRLT"),
+    "excluded": ("EXCLF",),
 }
-_SYNONYMS = dict.fromkeys(("blq", "bql", "cens"), "flag")
+_ROLE_OF = {name.lower(): role for role, names in USUAL_NAMES.items() for name in (*names, role)}
+
+
+def chosen_names(columns: Mapping[str, str]) -> dict[str, str]:
+    """`columns` by role. Any usual name may stand for its role."""
+    for given in (given for given in columns if given.lower() not in _ROLE_OF):
+        raise InputError(f"columns: unknown role {given!r}. {suggestion(given, USUAL_NAMES)}")
+    return {_ROLE_OF[given.lower()]: name for given, name in columns.items()}
+
+
+def names_a_study(columns: Mapping[str, str], names: Sequence[str]) -> bool:
+    present, chosen = {name.casefold() for name in names}, chosen_names(columns)
+    return all(
+        any(
+            name.strip().casefold() in present
+            for name in (chosen.get(role, "?"), *USUAL_NAMES[role])
+        )
+        for role in ("id", "time")
+    )
 
 
 def assign_roles(table: Table, columns: Mapping[str, str]) -> Roles:
     """`columns` maps roles to the study's own names. The others go by their usual names."""
-    chosen = {}
-    for given, name in columns.items():
-        role = _SYNONYMS.get(given.lower(), given.lower())
-        if role not in _NAMES:
-            raise InputError(f"columns: unknown role {given!r}. {suggestion(given, _NAMES)}")
-        chosen[role] = table.require(name, f"for {given}")
+    chosen = {
+        role: table.require(name, f"for {role}") for role, name in chosen_names(columns).items()
+    }
     roles: Roles = {}
-    for role, names in _NAMES.items():
+    for role, names in USUAL_NAMES.items():
         found = (column for column in map(table.find, names) if column not in chosen.values())
         roles[role] = chosen.get(role) or next(filter(None, found), None)
     for role in ("id", "time"):
         if roles[role] is None:
             raise InputError(
                 f"{table.source} has no {role.upper()} column. Name it with "
-                f'columns={{"{role}": ...}}. {suggestion(role, table.frame.columns)}'
+                f'columns={{"{role}": ...}} (--columns). {suggestion(role, table.frame.columns)}'
             )
+    flags = [x for x in map(table.find, USUAL_NAMES["flag"]) if x and x != roles["flag"]]
+    roles["second_flag"] = flags[0] if flags and "flag" not in chosen else None
+    if roles["rate"] and "duration" not in chosen and str(roles["duration"]).upper() == "DUR":
+        roles["duration"] = None  # beside RATE it is a covariate, as in NONMEM
     return roles
+
+
+def has_cens(roles: Roles) -> bool:
+    """Whether the flag is Monolix's or nlmixr2's, beside which DV holds the limit."""
+    return any(str(roles[role]).upper().startswith("CENS") for role in ("flag", "second_flag"))

@@ -9,7 +9,7 @@ import polars as pl
 from bqlsim.arrays import Flags, Floats, Integers
 from bqlsim.errors import InputError, suggestion
 
-_MISSING = ("", ".", "NA", "N/A", "NaN", "nan", "#N/A", "NULL", "null")
+_MISSING = ("", ".", "NA", "N/A", "NaN", "nan", "#N/A", "NULL", "null", "na", "n/a", "None", "<NA>")
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,11 @@ class Table:
 
     def __len__(self) -> int:
         return self.frame.height
+
+    def filter(self, kept: Flags) -> "Table":
+        return Table(
+            self.frame.filter(kept), self.source, None if self.lines is None else self.lines[kept]
+        )
 
     def find(self, name: str) -> str | None:
         """The column of this name: exactly, or else ignoring case."""
@@ -68,9 +73,20 @@ class Table:
         return values
 
 
-def typed(frame: pl.DataFrame) -> pl.DataFrame:
+def typed(frame: pl.DataFrame, identifier: str | None = None) -> pl.DataFrame:
     """Make each column numbers where all its cells are, and text otherwise."""
-    return pl.DataFrame([_typed_column(cells) for cells in frame])
+    columns = {cells.name: _typed_column(cells) for cells in frame}
+    if identifier and frame[identifier].dtype == pl.String:
+        # IDs such as 007, or 1.1 beside 1.10, are names.
+        text = (
+            frame[identifier]
+            .str.strip_chars()
+            .str.replace(r"\.0*$", "")
+            .set(columns[identifier].is_null(), None)
+        )
+        if text.str.contains(r"^0\d").any() or text.n_unique() > columns[identifier].n_unique():
+            columns[identifier] = text
+    return pl.DataFrame(columns)
 
 
 def _typed_column(cells: pl.Series) -> pl.Series:

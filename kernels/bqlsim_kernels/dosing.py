@@ -11,6 +11,8 @@ from bqlsim_kernels.compilation import inline, kernel
 from bqlsim_kernels.layout import (
     AMOUNTS,
     CLOCK,
+    DURATION,
+    GIVEN_DURATION,
     LARGEST_DOSE,
     MODELLED_RATE,
     SCHEDULED,
@@ -99,7 +101,19 @@ def _modifiers(frame: Rows, machine: Machine, series: Rows) -> tuple[Rows, Rows]
     if machine.forward:
         return series + _FRACTION, series + _DURATION
     compartment = int(series[_COMPARTMENT, 0])
-    return frame + (machine.bioavailability + compartment), frame + (machine.duration + compartment)
+    fraction, is_given = (
+        frame + (machine.bioavailability + compartment),
+        series[_RATE, 0] == GIVEN_DURATION,
+    )
+    return fraction, series + _DURATION if is_given else frame + (machine.duration + compartment)
+
+
+@inline
+def _duration_row(frame: Rows, machine: Machine, record: Record) -> Rows:
+    if record.rate != GIVEN_DURATION:
+        return frame + (machine.duration + record.compartment)
+    frame[DURATION] = record.duration
+    return frame + DURATION
 
 
 @kernel
@@ -239,7 +253,7 @@ def _reach_steady_state(frame: Rows, machine: Machine, record: Record, lag: Lane
         fail(frame, too_long, Fault.LAG_BEYOND_INTERVAL.value)
         fraction = frame[machine.bioavailability + compartment]
         amount = _delivered(frame, everywhere, record.amount, fraction)
-        modelled = frame[machine.duration + compartment]
+        modelled = _duration_row(frame, machine, record)[0]
         duration = infusions.duration_of(
             frame, machine, everywhere, compartment, amount, record.rate, modelled
         )
@@ -255,7 +269,7 @@ def give(frame: Rows, machine: Machine, record: Record) -> None:
     """Act on a dose record, with the clock at its time."""
     compartment = record.compartment
     fraction = frame + (machine.bioavailability + compartment)
-    duration = frame + (machine.duration + compartment)
+    duration = _duration_row(frame, machine, record)
     lag, pending = frame[machine.lag + compartment], splat(0.0)
     valid = (lag >= 0) & (lag < np.inf)
     lag = where(valid, lag, 0.0)

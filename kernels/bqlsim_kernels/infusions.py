@@ -36,7 +36,7 @@ def duration_of(
     """How long an amount takes to enter, by its record's RATE: zero for a bolus."""
     if rate == 0:
         return splat(0.0)
-    if rate == MODELLED_DURATION:
+    if rate <= MODELLED_DURATION:  # or the record's own
         duration = modelled_duration
     elif rate == MODELLED_RATE:
         duration = amount / frame[machine.rate + compartment]

@@ -21,8 +21,9 @@ LEAST_RATE = 6  # the smallest of the rate constants that must not be negative
 FAULTED = 7  # lane 0 says whether any lane has a fault
 STAGE_TIME = 8  # the time at which the equations are evaluated
 LARGEST_DOSE = 9  # since the last reset
-CYCLE = 10  # seven rows: the regimen whose steady state is sought
-AMOUNTS = 17  # the first of the rows with one per compartment
+DURATION = 10  # the one on the present dose record
+CYCLE = 11  # seven rows: the regimen whose steady state is sought
+AMOUNTS = 18  # the first of the rows with one per compartment
 
 # Blocks of one row per compartment, in order. Each has a spare last row: "any compartment".
 COMPARTMENT_BLOCKS = (
@@ -50,11 +51,11 @@ SCHEDULED = 32  # the dose may enter later, or more than once
 OBSERVE = 64
 SWITCH_OFF = 128
 
-MODELLED_RATE, MODELLED_DURATION = -1.0, -2.0
+MODELLED_RATE, MODELLED_DURATION, GIVEN_DURATION = -1.0, -2.0, -3.0  # values of a record's rate
 
 RECORD = np.dtype(
     [
-        *[(name, "f8") for name in ("time", "amount", "rate", "interval", "lower", "upper")],
+        *[(name, "f8") for name in ("time", "amount", "rate", "duration", "interval", "lower")],
         ("compartment", "i8"),
         ("flags", "i4"),
         ("additional", "i4"),

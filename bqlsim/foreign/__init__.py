@@ -1,0 +1,1 @@
+"""Replicates that another tool simulated: reading them, and matching them to a study."""

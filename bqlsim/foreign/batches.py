@@ -1,0 +1,139 @@
+"""Reads a table of simulations a batch at a time."""
+
+import gzip
+import io
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+
+from bqlsim.errors import InputError
+from bqlsim.files import decode
+from bqlsim.study.delimited import find_header
+from bqlsim.study.grid import HeaderTest
+from bqlsim.study.sources import ARROW_FILE, ARROW_STREAM, GZIP, PARQUET, in_memory
+
+_BLOCK_BYTES, _BATCH_ROWS = 2**22, 2**17
+
+Wanted = Callable[[list[str]], list[str]]  # picks the columns to read from a table's names
+
+
+def read_batches(source: Any, is_header: HeaderTest, wanted: Wanted) -> Iterator[pl.DataFrame]:
+    if isinstance(source, str | os.PathLike):
+        try:
+            with _opened(Path(source)) as file:
+                yield from _file_batches(file, str(source), is_header, wanted)
+        except (
+            OSError,
+            EOFError,
+            ValueError,
+            zlib.error,
+            zipfile.BadZipFile,
+            pl.exceptions.PolarsError,
+        ) as error:
+            raise InputError(f"Cannot read {source}: {str(error).splitlines()[0]}") from error
+    else:
+        frames = (
+            map(pl.DataFrame, source)
+            if hasattr(source, "read_next_batch")
+            else in_memory(source).iter_slices(_BATCH_ROWS)
+        )
+        yield from (
+            frame.select(pl.nth([frame.columns.index(x) for x in wanted(frame.columns)]))
+            for frame in frames
+        )
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    with path.open("rb") as file:
+        if file.peek(4).startswith(b"PK\x03\x04"):  # PsN zips its tables
+            archive = zipfile.ZipFile(file)
+            members = [x for x in archive.namelist() if not x.endswith("/") and "__MACOSX" not in x]
+            if len(members) != 1:
+                raise InputError(f"{path} must hold exactly one table.")
+            yield archive.open(members[0])
+        else:
+            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP) else file  # type: ignore[misc]
+
+
+def _file_batches(
+    file: IO[bytes], source: str, is_header: HeaderTest, wanted: Wanted
+) -> Iterator[pl.DataFrame]:
+    start = file.read(2**16)
+    file.seek(0)
+    if not start.startswith((PARQUET, ARROW_FILE, ARROW_STREAM)):
+        yield from _text_batches(file, start, source, is_header, wanted)
+        return
+    from pyarrow import ipc, parquet
+
+    if start.startswith(PARQUET):
+        table = parquet.ParquetFile(file, buffer_size=_BLOCK_BYTES, pre_buffer=False)
+        batches = table.iter_batches(_BATCH_ROWS, columns=wanted(table.schema_arrow.names))
+    elif start.startswith(ARROW_FILE):
+        batches = map((reader := ipc.open_file(file)).get_batch, range(reader.num_record_batches))
+    else:
+        batches = ipc.open_stream(file)
+    yield from (pl.DataFrame(batch.select(wanted(batch.schema.names))) for batch in batches)
+
+
+def _text_batches(
+    file: IO[bytes], start: bytes, source: str, is_header: HeaderTest, wanted: Wanted
+) -> Iterator[pl.DataFrame]:
+    is_wide = b"\0" in start  # UTF-16. In any other encoding, numbers and line ends are ASCII.
+    lines = [
+        line
+        for line in decode(
+            start[: len(start) if is_wide else start.rfind(b"\n") + 1 or None], source
+        ).split("\n")
+        if line.strip()
+    ]
+    if not lines:
+        raise InputError(f"{source} is empty.")
+    index, separator, names = find_header(lines, is_header)
+    positions = {name: names.index(name) for name in wanted(names)}
+    text = io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig", errors="replace")
+    for _ in range(index + 1):
+        while (line := text.readline()) and not line.strip():
+            pass
+    # NONMEM repeats its title and header, for each replicate and every 900 rows.
+    is_record = (
+        (pl.first() != line.strip())
+        & pl.first().str.contains(r"\d")
+        & ~pl.first().str.contains("^(TABLE NO|#)")
+    )
+    while block := text.read(_BLOCK_BYTES) + text.readline():
+        rows = (
+            pl.DataFrame({"text": [block]})
+            .select(pl.first().str.split("\n").explode().str.strip_chars(" "))
+            .filter(is_record)
+            .to_series()
+        )
+        if separator == " ":
+            rows = rows.str.replace_all("  ", " ", literal=True)
+            rows = rows.str.replace_all(r"\s+", " ") if rows.str.contains("  |\t").any() else rows
+        if rows.is_empty():
+            continue
+        if (rows.str.count_matches(separator, literal=True) < len(names) - 1).any():
+            raise InputError(
+                f"{source} has a row with fewer cells than its header. Is it cut short?"
+            )
+        content = rows.str.join("\n").item().encode()
+        cells = pl.read_csv(
+            content,
+            has_header=False,
+            separator=separator,
+            infer_schema=False,
+            columns=sorted(positions.values()),
+        )
+        cells.columns = sorted(positions, key=positions.__getitem__)
+        yield (
+            cells.select(pl.all().str.replace(",", ".", literal=True))
+            if separator != ","
+            else cells
+        )

@@ -1,0 +1,89 @@
+"""Replicates that another tool made."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import bqlsim
+from support import shared, simulated, workload
+
+EDGES = [0, 0.4, 0.75, 1.25, 1.75, 2.25, 2.75, 3.5, 5, 7, 10, 13]
+MODEL, FULL, OPTIONS = workload("metabolite")
+RECORDS = FULL.records.filter(pl.col("ID") <= 12).with_columns(TIME=pl.col("TIME") * 1.000003)
+# A sample at the time of a dose, so that position must settle a key.
+RECORDS = pl.concat(
+    [RECORDS[:1], RECORDS[1:2].with_columns(TIME=0.0, MDV=0), RECORDS[2:]], how="vertical_relaxed"
+)
+STUDY = bqlsim.load_study(RECORDS)
+VALUES = np.zeros((20, RECORDS.height))
+VALUES[:, (RECORDS["EVID"] == 0).to_numpy()] = simulated(MODEL, STUDY, 20)
+TABLE = pl.concat(
+    RECORDS.with_columns(REP=m + 1, DV=values, MDV="EVID") for m, values in enumerate(VALUES)
+)
+SAMPLES = TABLE.filter(EVID=0)
+
+
+def counts(source, **options):
+    return bqlsim.check_simulated(STUDY, source, **OPTIONS, **options).counts
+
+
+def assert_same(source, **options):
+    assert np.array_equal(
+        counts(source, **options),
+        bqlsim.check(MODEL, STUDY, **OPTIONS, replicates=20, seed=1).counts,
+    )
+
+
+def test_vpcs_fractions():
+    folder = shared("simulation_tables")
+    study = bqlsim.load_study(folder / "observed.csv", lloq=20)
+    result = bqlsim.check_simulated(
+        study, folder / "simulated.csv.gz", bins=EDGES, quantile_method="linear"
+    )
+    expected = pl.read_csv(folder / "expected_fractions.csv")
+    np.testing.assert_allclose(result.summary().select(expected.columns), expected, atol=1e-12)
+
+
+def test_a_nonmem_table_with_repeated_headers_and_no_event_columns(tmp_path):
+    lines = []
+    for index, row in enumerate(TABLE.select("ID", "TIME", "DV").rows()):
+        if index % RECORDS.height % 100 == 0:
+            lines += ["TABLE NO.  1", " ID          TIME        DV"]
+        lines.append("".join(f"{x:12.4E}" for x in row))
+    (tmp_path / "simtab").write_text("\r\n".join(lines))
+    assert_same(tmp_path / "simtab")
+
+
+def test_other_tools_layouts(tmp_path):
+    SAMPLES.select("ID", time="TIME", irep="REP", Y="DV").write_csv(tmp_path / "mrgsolve.csv")
+    rxode2 = SAMPLES.select(**{"sim.id": "REP"}, id="ID", time="TIME", sim="DV")
+    rxode2.sort("id", maintain_order=True).write_parquet(tmp_path / "rxode2.parquet")
+    assert_same(tmp_path / "mrgsolve.csv")
+    assert_same(tmp_path / "rxode2.parquet")
+    assert_same(bqlsim.simulate(MODEL, STUDY, replicates=20, seed=1))
+
+
+def test_rows_are_matched_by_key_and_a_copied_flag_is_ignored():
+    assert_same(
+        SAMPLES.sort("REP", "TIME", "DVID", descending=[False, True, True]).with_columns(BLQ=1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (TABLE.with_columns(pl.col("TIME") * 1.001), "does not match"),
+        (TABLE.with_columns(pl.col("ID") + 1), "no record for ID 2"),
+        (TABLE[:-3], "no value for this sample in its replicate 20"),
+        (TABLE.filter(pl.col("BLQ").ne_missing(1)), "no value for this sample"),
+        (pl.concat([TABLE, TABLE[-1:]]), "twice"),
+        (TABLE.with_columns(DV=pl.max_horizontal("DV", "LLOQ")), "clamped"),
+        (TABLE.with_columns(DV=pl.when(BLQ=1).then(0).otherwise("DV")), "not simulated"),
+        (TABLE.with_columns(DV=pl.when(pl.col("REP") < 9).then("DV")), "no number"),
+        (TABLE.drop("DV"), "no column for dv"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_table_that_cannot_be_trusted_is_refused(table, message):
+    with pytest.raises(bqlsim.InputError, match=message):
+        counts(table)
