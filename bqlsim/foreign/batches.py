@@ -101,39 +101,36 @@ def _text_batches(
     for _ in range(index + 1):
         while (line := text.readline()) and not line.strip():
             pass
-    # NONMEM repeats its title and header, for each replicate and every 900 rows.
-    is_record = (
-        (pl.first() != line.strip())
-        & pl.first().str.contains(r"\d")
-        & ~pl.first().str.contains("^(TABLE NO|#)")
-    )
+    schema = {f"{i}": pl.String for i in range(len(names))}
+    read = sorted(positions.values())
     while block := text.read(_BLOCK_BYTES) + text.readline():
-        rows = (
-            pl.DataFrame({"text": [block]})
-            .select(pl.first().str.split("\n").explode().str.strip_chars(" "))
-            .filter(is_record)
-            .to_series()
-        )
-        if separator == " ":
-            rows = rows.str.replace_all("  ", " ", literal=True)
-            rows = rows.str.replace_all(r"\s+", " ") if rows.str.contains("  |\t").any() else rows
-        if rows.is_empty():
-            continue
-        if (rows.str.count_matches(separator, literal=True) < len(names) - 1).any():
+        content = _plain_rows(block, line.strip(), separator)
+        if '"' not in content and content.count(separator) % (len(names) - 1):
             raise InputError(
                 f"{source} has a row with fewer cells than its header. Is it cut short?"
             )
-        content = rows.str.join("\n").item().encode()
         cells = pl.read_csv(
-            content,
-            has_header=False,
+            f"{separator.join(schema)}\n{content}".encode(),
             separator=separator,
-            infer_schema=False,
-            columns=sorted(positions.values()),
+            schema=schema,
+            columns=read,
         )
-        cells.columns = sorted(positions, key=positions.__getitem__)
+        cells = cells.select(pl.col(str(at)).alias(name) for name, at in positions.items())
+        cells = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
         yield (
             cells.select(pl.all().str.replace(",", ".", literal=True))
-            if separator != ","
+            if separator == ";"
             else cells
         )
+
+
+def _plain_rows(block: str, header: str, separator: str) -> str:
+    """NONMEM aligns its columns, and repeats its title and header within a table."""
+    if separator != " " and not any(text in block for text in (header, "TABLE NO", "#")):
+        return block
+    rows = pl.Series([block]).str.split("\n").explode().str.strip_chars(" ")
+    rows = rows.filter((rows != header) & ~rows.str.contains("^(TABLE NO|#|$)"))
+    if separator == " ":
+        rows = rows.str.replace_all("  ", " ", literal=True)
+        rows = rows.str.replace_all(r"\s+", " ") if rows.str.contains("  |\t").any() else rows
+    return str(rows.str.join("\n").item())

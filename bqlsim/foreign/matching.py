@@ -7,7 +7,6 @@ import polars as pl
 
 from bqlsim.arrays import Floats, Integers
 from bqlsim.errors import InputError, listing
-from bqlsim.stats.groups import number_rows
 from bqlsim.study.options import label
 from bqlsim.study.roles import USUAL_NAMES
 from bqlsim.study.study import Study
@@ -144,7 +143,15 @@ class Matcher:
         if batch.is_empty():
             return np.zeros(0, dtype=np.int64), batch
         names = [columns[role] for role in ("id", "time", "analyte") if role in columns]
-        distinct, index = number_rows(batch.select(names))
+        keys = batch.select(names)
+        distinct = keys.unique(maintain_order=True)
+        index = keys.join(
+            distinct.with_row_index("\0"),
+            on=names,
+            how="left",
+            nulls_equal=True,
+            maintain_order="left",
+        )["\0"].to_numpy()
         analytes = distinct[columns["analyte"]] if "analyte" in columns else None
         found = (
             self._identities(distinct[names[0]], numbers(distinct[names[1]]), analytes)

@@ -22,14 +22,17 @@ def read_workbook(content: bytes, source: str, is_header: HeaderTest, sheet: str
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         if sheet is not None and sheet not in book.sheet_names:
             raise InputError(
                 f"{source} has no sheet {sheet!r}. {suggestion(sheet, book.sheet_names)}"
             )
         names = book.sheet_names if sheet is None else [sheet]
         sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
+            for name in names
         }
     except CalamineError as error:
         raise InputError(f"{source} is no readable workbook: {error}") from error

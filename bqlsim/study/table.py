@@ -75,7 +75,7 @@ class Table:
 
 def typed(frame: pl.DataFrame, identifier: str | None = None) -> pl.DataFrame:
     """Make each column numbers where all its cells are, and text otherwise."""
-    columns = {cells.name: _typed_column(cells) for cells in frame}
+    columns = {cells.name: _whole_if_possible(_typed_column(cells)) for cells in frame}
     if identifier and frame[identifier].dtype == pl.String:
         # IDs such as 007, or 1.1 beside 1.10, are names.
         text = (
@@ -87,6 +87,11 @@ def typed(frame: pl.DataFrame, identifier: str | None = None) -> pl.DataFrame:
         if text.str.contains(r"^0\d").any() or text.n_unique() > columns[identifier].n_unique():
             columns[identifier] = text
     return pl.DataFrame(columns)
+
+
+def _whole_if_possible(cells: pl.Series) -> pl.Series:
+    is_whole = cells.dtype.is_float() and ((cells == cells.floor()) & (cells.abs() < 2**53)).all()
+    return cells.cast(pl.Int64) if is_whole else cells
 
 
 def _typed_column(cells: pl.Series) -> pl.Series:
@@ -103,5 +108,5 @@ def _typed_column(cells: pl.Series) -> pl.Series:
     for dtype in (pl.Int64, pl.Float64):
         numbers = text.cast(dtype, strict=False)
         if numbers.null_count() == text.null_count():
-            return numbers
+            return numbers.fill_nan(None) if dtype == pl.Float64 else numbers
     return text
