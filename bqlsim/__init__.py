@@ -8,7 +8,7 @@ from bqlsim.version import __version__
 
 if TYPE_CHECKING:
     from bqlsim.checking import check as check
-    from bqlsim.checking import check_simulated as check_simulated
+    from bqlsim.foreign.checking import check_simulated as check_simulated
     from bqlsim.model.file import load_model as load_model
     from bqlsim.model.model import Model as Model
     from bqlsim.nonmem.run import load_nonmem as load_nonmem
@@ -26,7 +26,7 @@ _HOMES = {
     "Simulator": "simulator",
     "Study": "study.study",
     "check": "checking",
-    "check_simulated": "checking",
+    "check_simulated": "foreign.checking",
     "load_model": "model.file",
     "load_nonmem": "nonmem.run",
     "load_study": "study.study",

@@ -1,10 +1,13 @@
 """Reading a user's file, with a clear error where that fails."""
 
+import os
 from pathlib import Path
 
 from charset_normalizer import from_bytes
 
 from bqlsim.errors import InputError
+
+DRAFT_SUFFIX = ".bqlsim-draft"
 
 
 def read_bytes(path: Path, most_bytes: int) -> bytes:
@@ -26,3 +29,17 @@ def decode(content: bytes, source: object) -> str:
 
 def read_text(path: Path, most_bytes: int = 2_000_000_000) -> str:
     return decode(read_bytes(path, most_bytes), path)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """The file has either its old content or all of the new, even after a crash."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}{DRAFT_SUFFIX}")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error

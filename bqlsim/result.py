@@ -1,16 +1,25 @@
 """The outcome of a check."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from bqlsim.arrays import Counts, Integers
-from bqlsim.stats.groups import Groups, Names
+from bqlsim.errors import InputError
+from bqlsim.provenance import Provenance
+from bqlsim.stats import verdict
+from bqlsim.stats.global_test import GlobalTest
+from bqlsim.stats.groups import Groups, Margin, Names
 from bqlsim.stats.histograms import Histograms
-from bqlsim.stats.ranks import QuantileMethod
+from bqlsim.stats.monte_carlo import proportion_interval
+from bqlsim.stats.options import Statistics
+from bqlsim.stats.patterns import PATTERNS
+from bqlsim.stats.ranges import ranges
+from bqlsim.stats.reducer import Reducer
+from bqlsim.stats.reference import Reference
 from bqlsim.stats.summary import summarise
 
 if TYPE_CHECKING:
@@ -19,38 +28,187 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """Observed BQL counts beside their reference distributions, as `check` returns them."""
+    """Observed BQL results beside their reference distributions, as `check` returns them."""
 
     groups: Groups
-    chunks: Iterable[Counts]  # re-iterable
-    replicates: int
-    seed: int
-    level: float
-    quantile_method: QuantileMethod
-    solver: str
-    bins_given: bool
-    notes: tuple[str, ...]
-    totals: dict[str, int]
+    sample_table: pl.DataFrame
+    statistics: Statistics
+    provenance: Provenance
+    reference: Reference
+    _tables: dict[Any, pl.DataFrame] = field(default_factory=dict)
+
+    @property
+    def replicates(self) -> int:
+        return self.reference.replicates
+
+    @property
+    def seed(self) -> int | None:
+        return self.provenance.seed
+
+    @property
+    def solver(self) -> str:
+        return self.provenance.solver
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.provenance.notes
 
     @property
     def counts(self) -> Integers:
         """Simulated BQL counts: replicates x the rows of `summary()`."""
-        return np.concatenate(list(self.chunks), dtype=np.int64)
+        return np.concatenate(list(self.reference.blocks("below")), dtype=np.int64)
+
+    @cached_property
+    def global_test(self) -> GlobalTest:
+        return GlobalTest(
+            self.groups, partial(self.reference.blocks, "below"), self.statistics.level
+        )
+
+    @property
+    def p_value(self) -> float | None:
+        """Over all groups and their margins. None for a planned design."""
+        return None if self.groups.observed is None else self.global_test.p_value
+
+    @property
+    def p_value_interval(self) -> tuple[float, float] | None:
+        """Where the p-value of endless replicates lies, with 95% confidence."""
+        return (
+            None if self.p_value is None else proportion_interval(self.p_value, self._independent)
+        )
+
+    @property
+    def rejected(self) -> bool | None:
+        return None if self.p_value is None else self.p_value <= self.global_test.alpha
+
+    @cached_property
+    def verdict(self) -> str:
+        return "\n".join(verdict.explain(self))
+
+    @property
+    def _independent(self) -> int:
+        return min(self.provenance.parameter_draws or self.replicates, self.replicates)
+
+    @cached_property
+    def _counted(self) -> pl.DataFrame:
+        return self.sample_table.drop_nulls("group")
+
+    @cached_property
+    def reducer(self) -> Reducer:
+        return Reducer(self._counted, self.groups, self.statistics, self.provenance.scale)
 
     def summary(self, by: Names = None, binned: bool = True) -> pl.DataFrame:
         """One row per stratum and bin. Fewer `by` columns, or `binned=False`, give a margin."""
-        margin, seen = self.groups.margin(by, binned), self.groups.observed
-        reference = Histograms(map(margin.pool, self.chunks), margin.pool(self.groups.sizes))
-        observed = None if seen is None else margin.pool(seen)
-        return margin.keys.hstack(summarise(reference, observed, self.level, self.quantile_method))
+        return self._compare("below", self.groups.margin(by, binned), self.groups.observed)
 
-    def plot(self) -> "Figure":
-        """The observed BQL fraction against its predictive range, a panel per stratum."""
+    def above(self, by: Names = None, binned: bool = True) -> pl.DataFrame:
+        """As `summary`, for results above their upper limit. The global test ignores them."""
+        self._require("above", "an upper limit: a ULOQ column, or uloq=")
+        is_above = (self._counted["status"] == "above").to_numpy()
+        observed = None if self.groups.observed is None else self.reducer.count(is_above)
+        return self._compare("above", self.groups.margin(by, binned), observed)
+
+    def _compare(self, measure: str, margin: Margin, observed: Counts | None) -> pl.DataFrame:
+        key = (measure, margin.binned, *margin.keys.columns)
+        if key not in self._tables:
+            reference = Histograms(
+                map(margin.pool, self.reference.blocks(measure)), margin.pool(self.groups.sizes)
+            )
+            seen = None if observed is None else margin.pool(observed)
+            band = self.global_test.band(margin, reference, seen) if measure == "below" else None
+            self._tables[key] = margin.keys.hstack(
+                summarise(reference, seen, self.statistics, self._independent, band)
+            )
+        return self._tables[key].clone()
+
+    def drivers(self) -> pl.DataFrame:
+        """The groups and margins behind a rejection, the most extreme first."""
+        return verdict.drivers(self)
+
+    def samples(self) -> pl.DataFrame:
+        """Each sample's status and its probability of being BQL, which is null if not counted."""
+        at = np.flatnonzero(self.sample_table["group"].is_not_null())
+        probability = pl.repeat(None, self.sample_table.height, dtype=pl.Float64, eager=True)
+        samples = self.sample_table.with_columns(
+            probability=probability.scatter(at, self.reference.tallies / self.replicates)
+        )
+        return samples.with_columns(surprising=verdict.surprising(samples, self.replicates))
+
+    def quantiles(self) -> pl.DataFrame:
+        """Concentration percentiles. `observed` is null where censoring leaves only an interval."""
+        self._require("quantiles", "check(..., quantiles=[0.05, 0.5, 0.95])")
+        percentiles = self.reducer.percentiles
+        assert percentiles
+        keys = self.groups.keys.with_columns(n=percentiles.sizes)
+        low, high = percentiles.observed()
+        table = self._ranges(
+            "quantiles", keys, pl.Series("quantile", self.statistics.quantiles), low, high
+        )
+        return table.with_columns(
+            pl.when(pl.col("n") > 0).then(pl.col("observed_min", "observed_max"))
+        )
+
+    def patterns(self) -> pl.DataFrame:
+        """Subject-level patterns in each stratum; `n` counts its subjects."""
+        self._require("patterns", "check(..., patterns=True)")
+        patterns = self.reducer.patterns
+        assert patterns
+        keys = self.groups.margin(binned=False).keys.with_columns(n=patterns.subjects)
+        (seen,) = patterns.of((self._counted["status"] == "below").to_numpy()[None])
+        table = self._ranges("patterns", keys, pl.Series("pattern", PATTERNS), seen, seen)
+        return table.drop("observed_min", "observed_max")
+
+    def _ranges(
+        self, measure: str, keys: pl.DataFrame, kinds: pl.Series, low: Any, high: Any
+    ) -> pl.DataFrame:
+        if measure not in self._tables:
+            blocks = partial(self.reference.blocks, measure)
+            self._tables[measure] = ranges(blocks, self.replicates, len(low), self.statistics)
+        is_known = np.nan if self.groups.observed is None else 1.0
+        ends = pl.DataFrame(
+            {"observed_min": low * is_known, "observed_max": high * is_known}, nan_to_null=True
+        )
+        least, most = pl.col("observed_min"), pl.col("observed_max")
+        misses, hits = (
+            (most < pl.col("lower")) | (least > pl.col("upper")),
+            (least >= pl.col("lower")) & (most <= pl.col("upper")),
+        )
+        table = keys.join(kinds.to_frame(), how="cross", maintain_order="left_right")
+        table = (
+            table.hstack(ends.select(observed=pl.when(least == most).then(least)))
+            .hstack(ends)
+            .hstack(self._tables[measure])
+        )
+        return table.with_columns(outside=pl.when(misses | hits).then(misses))
+
+    def _require(self, measure: str, remedy: str) -> None:
+        if measure not in self.reference.measures:
+            raise InputError(f"This result has no reference for that. It needs {remedy}.")
+
+    def plot(
+        self,
+        by: Names = None,
+        *,
+        ax: Any = None,
+        compare: "Result | None" = None,
+        equal_widths: bool = True,
+    ) -> "Figure":
+        """The check as a figure, with a facet per stratum.
+
+        by: fewer columns pool the BQL rates, and leave out the concentrations.
+        ax: Matplotlib axes to draw in: one, or one for each panel.
+        compare: another result for the same groups, whose range is drawn as an outline.
+        equal_widths: False draws the bins to scale.
+        """
         from bqlsim.output.figure import draw
 
-        return draw(self)
+        return draw(self, by, ax, compare, equal_widths)
 
     def __repr__(self) -> str:
         from bqlsim.output.text import describe
 
         return describe(self)
+
+    def _repr_html_(self) -> str:
+        from bqlsim.output.report import notebook_html
+
+        return notebook_html(self)

@@ -1,12 +1,13 @@
 """A check prepared once, for programs that want counts often."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from bqlsim.arrays import Integers
+from bqlsim.arrays import Flags, Integers
 from bqlsim.engine.binding import Binding
 from bqlsim.engine.design import Observations
 from bqlsim.engine.engine import Engine, Job, Numerics
@@ -17,46 +18,46 @@ from bqlsim.engine.runner import (
     threads_to_use,
     whole_number,
 )
+from bqlsim.engine.ties import order_matters
 from bqlsim.engine.traits import analyte_columns, has_baseline
 from bqlsim.model.model import Model
-from bqlsim.plan import make_plan
-from bqlsim.stats.groups import Names
+from bqlsim.plan.options import Grouping
+from bqlsim.plan.plan import make_plan
 from bqlsim.study.study import Study
 
 
 class Simulator:
-    """Simulates BQL counts in the groups of a check. Its options are those of `check`."""
+    """Simulates BQL counts in the groups of a check. It takes `check`'s options for grouping."""
 
     def __init__(
         self,
         model: Model,
         study: Study,
         *,
-        bins: Sequence[float] | None = None,
-        by: Names = None,
-        predose: bool | None = None,
-        exclude: Any = None,
         rtol: float | None = None,
         atol: float | None = None,
+        **options: Any,
     ) -> None:
-        study = study.excluding(exclude)
+        grouping, numerics = Grouping(**options), Numerics(rtol, atol)
+        study = study.excluding(grouping.exclude)
         binding = Binding(model, study)
         branched_on = analyte_columns(binding)
         classified = study.classified(model.scale, branched_on)
-        if predose is None:
-            predose = has_baseline(binding, *classified.samples.select("row", "limit"))
+        if grouping.predose is None:
+            grouping = replace(
+                grouping, predose=has_baseline(binding, *classified.samples.select("row", "limit"))
+            )
+
+        def after_dose(rows: Integers) -> Flags:
+            tied = Engine(binding, Observations(rows), numerics)
+            return order_matters(tied) & (study.options.ties != "sample_first")
+
         self.plan = make_plan(
-            study, classified, study.analyte_columns(branched_on), predose, bins, by
+            study, classified, study.analyte_columns(branched_on), grouping, after_dose
         )
         counted = self.plan.counted
         observed = Observations(*(counted[name].to_numpy() for name in ("row", "limit", "group")))
-        self.engine = Engine(binding, observed, Numerics(rtol, atol))
-        self.notes = model.notes + self.plan.notes
-        if model.covariates is None and self.engine.design.covariates_change:
-            self.notes += (
-                "Covariates change over time, and each interval takes the values of the record "
-                'that ends it (covariates = "backward", as in NONMEM).',
-            )
+        self.engine = Engine(binding, observed, numerics)
 
     @property
     def groups(self) -> pl.DataFrame:

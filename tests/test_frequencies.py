@@ -9,6 +9,7 @@ from scipy import stats
 
 import bqlsim
 from bqlsim.stats.histograms import Histograms
+from bqlsim.stats.options import Statistics
 from bqlsim.stats.summary import summarise
 from support import PLAIN, model_from, records, samples, workload
 
@@ -31,7 +32,7 @@ def totals(table, **options):
 
 def test_a_rate_is_judged_against_its_range_and_a_limit_is_inside():
     reference = Histograms([np.repeat([[11, 2, 2, 2], [23, 9, 9, 9]], 50, axis=0)], np.full(4, 60))
-    summary = summarise(reference, np.array([18, 6, 15, 9]), 0.9, "inverted_cdf")
+    summary = summarise(reference, np.array([18, 6, 15, 9]), Statistics())
     assert summary["observed_fraction"].to_list() == pytest.approx([0.3, 0.1, 0.25, 0.15])
     assert summary["outside"].to_list() == [False, False, True, False]
 

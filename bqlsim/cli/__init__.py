@@ -11,6 +11,7 @@ from bqlsim.errors import Error, SimulationError
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(parser().parse_args(arguments))
+    options |= {"cuts": dict(options["cuts"])} if "cuts" in options else {}
     logging.basicConfig(format="%(message)s")
     logging.getLogger("bqlsim").setLevel(logging.INFO)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]

@@ -20,6 +20,15 @@ def pairs(text: str) -> dict[str, str]:
     return dict(part.split("=", 1) for part in names(text))
 
 
+def bins(text: str) -> str | list[float]:
+    return text if text in ("auto", "nominal") else numbers(text)
+
+
+def cut(text: str) -> tuple[str, int | list[float]]:
+    name, edges = text.rsplit("=" if "=" in text else ":", 1)
+    return name, numbers(edges) if "=" in text else int(edges)
+
+
 def limit(text: str) -> float | dict[str, float]:
     return {key: float(x) for key, x in pairs(text).items()} if "=" in text else float(text)
 
@@ -51,10 +60,15 @@ def _add_study(command: argparse.ArgumentParser) -> None:
 
 def _add_check(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("check").add_argument
-    add("--bins", type=numbers, help="edges, such as 0,1,4,12,48")
+    add("--bins", type=bins, help='edges such as 0,1,4,12,48, or "nominal"; automatic by default')
     add("--by", type=names, action="extend", help="columns whose values form the strata")
-    add("--level", type=float, help="of the predictive ranges; 0.9 by default")
+    add("--axis", help="what the bins divide: time, tad (time after dose) or a column")
+    add("--cut", dest="cuts", type=cut, action="append", help="such as WT=60,80, or WT:4 parts")
+    add("--level", type=float, help="of the ranges and the band; 0.9 by default")
+    add("--quantiles", type=numbers, help="concentration percentiles, such as 0.05,0.5,0.95")
     add("--quantile-method", choices=("inverted_cdf", "linear", "psn"))
+    add("--prediction-corrected", action="store_true", help="for the percentiles")
+    add("--patterns", action="store_true", help="also compare subject-level patterns")
     add("--predose", action=argparse.BooleanOptionalAction, help="count samples before any dose")
     add("--out", type=Path, help="a folder for the results")
 
@@ -90,6 +104,7 @@ def parser() -> argparse.ArgumentParser:
     simulated.add_argument("study", type=Path, help="a study, or a NONMEM control stream")
     simulated.add_argument("simulated", type=Path, help="the table of simulations")
     simulated.add_argument("--table-columns", type=pairs, help="such as dv=Y,replicate=SIM")
+    simulated.add_argument("--scale", choices=("linear", "log", "log10"), help="of DV")
     _add_study(simulated)
     _add_check(simulated)
 

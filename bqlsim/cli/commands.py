@@ -1,5 +1,6 @@
 """What each command does. Each takes the parsed options, by name."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,11 @@ def check(options: Options) -> None:
     if out := options.pop("out", None):
         out.mkdir(parents=True, exist_ok=True)
     with tqdm(
-        total=options.get("replicates", 10_000), unit=" replicates", delay=0.5, leave=False
+        total=options.get("replicates", 10_000),
+        unit=" replicates",
+        delay=1,
+        leave=False,
+        mininterval=0.1 if sys.stderr.isatty() else 2,
     ) as bar:
         result = bqlsim.check(model, study, progress=bar.update, **options)
     if out:
@@ -84,7 +89,7 @@ def audit(options: Options) -> None:
 
 def demo(options: Options) -> None:
     files = {"model": _DEMO / "one_compartment.toml", "study": _DEMO / "study.csv"}
-    check(files | {"by": ["DOSE"], "seed": 1} | options)
+    check(files | {"by": ["DOSE"], "seed": 1, "quantiles": [0.05, 0.5, 0.95]} | options)
 
 
 def convert(options: Options) -> None:

@@ -6,8 +6,9 @@ import os
 import secrets
 import time
 from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,7 +19,9 @@ from bqlsim_kernels.layout import WIDTH
 MOST_REPLICATES, MOST_THREADS = 2**32, 1024
 
 _CHUNK_SECONDS = 0.05  # keeps progress and Ctrl-C responsive
-_CHUNK_BYTES = 2**23
+_CHUNK_BYTES = 2**19  # so that simulated values stay in the cache, or fill just one tile
+
+Reduced = TypeVar("Reduced")
 
 
 def whole_number(name: str, value: object, least: int, most: int) -> int:
@@ -42,14 +45,28 @@ def threads_to_use(threads: int | None) -> int:
 
 def run_chunks(engine: Engine, job: Job, first: int, stop: int, threads: int) -> Iterator[Chunk]:
     """The replicates from `first` up to `stop`, in order. How they are split changes nothing."""
+    return run_reduced(engine, job, first, stop, threads, lambda chunk: chunk)
+
+
+def run_reduced(
+    engine: Engine,
+    job: Job,
+    first: int,
+    stop: int,
+    threads: int,
+    reduce: Callable[[Chunk], Reduced],
+) -> Iterator[Reduced]:
+    """As `run_chunks`, with each chunk reduced by the thread that made it."""
     engine.compile()
     interruption = np.zeros(1, dtype=np.int32)
 
-    def timed(start: int, replicates: int) -> Chunk:
+    def timed(start: int, replicates: int) -> Reduced:
         began = time.perf_counter()
         chunk = engine.run(job, start, replicates, interruption)
+        if interruption[0]:
+            raise CancelledError
         engine.seconds_per_tile = (time.perf_counter() - began) / math.ceil(replicates / WIDTH)
-        return chunk
+        return reduce(chunk)
 
     spans = _spans(engine, job, first, stop, threads)
     if threads == 1 and (engine.seconds_per_tile or math.inf) < _CHUNK_SECONDS:
@@ -57,20 +74,31 @@ def run_chunks(engine: Engine, job: Job, first: int, stop: int, threads: int) ->
         return
     # Kernels release the GIL, and this thread stays free to notice Ctrl-C.
     pool = ThreadPoolExecutor(threads, thread_name_prefix="bqlsim")
-    running: deque[Future[Chunk]] = deque()
     try:
-        for span in spans:
-            running.append(pool.submit(timed, *span))
-            if len(running) >= 2 * threads:
-                yield _finished(running.popleft())
-        while running:
-            yield _finished(running.popleft())
+        yield from in_order(pool, timed, spans, 2 * threads)
     finally:
         interruption[0] = 1
         pool.shutdown(cancel_futures=True)
 
 
-def _finished(future: Future[Chunk]) -> Chunk:
+def in_order(
+    executor: Executor, work: Callable[..., Reduced], tasks: Iterable[tuple[Any, ...]], most: int
+) -> Iterator[Reduced]:
+    """Like `executor.map`, but with at most `most` tasks under way, so memory stays bounded."""
+    running: deque[Future[Reduced]] = deque()
+    try:
+        for task in tasks:
+            running.append(executor.submit(work, *task))
+            if len(running) >= most:
+                yield _finished(running.popleft())
+        while running:
+            yield _finished(running.popleft())
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def _finished(future: Future[Reduced]) -> Reduced:
     while not wait([future], timeout=0.2).done:  # Windows delivers Ctrl-C only between waits
         pass
     return future.result()

@@ -15,6 +15,7 @@ _PRINTED = 5.1e-5  # NONMEM's tables keep five digits of a time
 _NAMES = {
     **{role: USUAL_NAMES[role] for role in ("id", "time", "evid", "amt", "mdv")},
     "replicate": ("replicate", "REP", "IREP", "sim.id", "SIMID", "NSIM", "SIM"),
+    "pred": ("PRED",),
     "dv": ("DV", "Y", "SIM"),
 }
 

@@ -36,6 +36,16 @@ class Replicates:
         self._least, self._most = np.full(len(self.rows), np.inf), np.full(len(self.rows), -np.inf)
         self._on_limit, self._is_hidden = np.zeros(len(self.rows)), study.events.hidden[self.rows]
 
+        self._pred = np.full(len(self.rows), np.nan)
+
+    def predictions(self) -> Floats:
+        """PRED, from the table or else the study. Call once a replicate has been read."""
+        table = self.study.table
+        if "pred" in self._matcher.columns:
+            return self._pred.copy()
+        column = table.require("PRED", f"for prediction correction, nor has {self.name}")
+        return np.asarray(table.numbers(column)[self.rows])
+
     def _batches(self) -> Iterator[pl.DataFrame]:
         return read_batches(self.source, self._matcher.is_header, self._matcher.wanted)
 
@@ -92,6 +102,8 @@ class Replicates:
                 {name: self._numbers[name] for name in names.unique()}
             ).to_numpy()
         values, offsets = numbers(batch[columns["dv"]]), repeats - self._done
+        if "pred" in columns:
+            self._pred[places] = numbers(batch[columns["pred"]])
         if "mdv" in columns:
             self._is_hidden[places[numbers(batch[columns["mdv"]]) == 1]] = True
         is_bad = np.isnan(values) | (values == np.inf)

@@ -18,7 +18,7 @@ class Estimates:
     thetas: list[Theta]
     variances: dict[str, list[VarianceBlock]]  # under OMEGA and SIGMA
     labels: dict[str, dict[str, int]]  # under THETA, ETA and EPS
-    origin: str
+    file: Path | None = None  # the .ext that they come from
     are_the_runs_own: bool = True  # whether its tables were made with these values
 
     def covariance(self, kind: str, row: int, column: int) -> float | None:
@@ -42,16 +42,14 @@ def read_estimates(control: Control, initial_values: bool) -> Estimates:
     omega, eta_labels = read_variances(control.all("OMEGA"))
     sigma, eps_labels = read_variances(control.all("SIGMA"))
     labels = {"THETA": theta_labels, "ETA": eta_labels, "EPS": eps_labels}
-    written = Estimates(thetas, {"OMEGA": omega, "SIGMA": sigma}, labels, "the control stream")
+    written = Estimates(thetas, {"OMEGA": omega, "SIGMA": sigma}, labels)
     steps = control.all("ESTIMATION")
     moves = any(step.option("MAXEVALS") != "0" or _is_monte_carlo(step.text) for step in steps)
     for record in control.all("SIMULATION"):
         if record.option("TRUE") == "PRIOR":
             raise record.unsupported("TRUE=PRIOR, which draws parameters from $PRIOR,")
     if initial_values and not control.all("MSFI"):
-        return replace(
-            written, origin="the control stream's initial values", are_the_runs_own=not moves
-        )
+        return replace(written, are_the_runs_own=not moves)
     if steps and (ext := output_file(control, ".ext")):
         return _final(written, ext, has_priors=bool(control.all("PRIOR")))
     if moves:
@@ -128,7 +126,7 @@ def _final(written: Estimates, ext: Path, has_priors: bool) -> Estimates:
         if sum(np.count_nonzero(b.covariance) for b in variances[kind]) < np.count_nonzero(matrix):
             raise stale
     thetas = [theta if theta.fixed else replace(theta, value=value) for theta, value in pairs]
-    return Estimates(thetas, variances, written.labels, ext.name)
+    return Estimates(thetas, variances, written.labels, ext)
 
 
 def _blocks_of(matrix: np.ndarray) -> list[VarianceBlock]:

@@ -58,7 +58,8 @@ def load_nonmem(
     trace = Trace(at_call(run, 2), run.declared)
 
     table = run.completed(dataset.table(dataset.kept))
-    notes = [f"Read from {control.path.name}, with parameter values from {estimates.origin}."]
+    origin = estimates.file.name if estimates.file else "its $THETA, $OMEGA and $SIGMA records"
+    notes = [f"Read from {control.path.name}, with parameter values from {origin}."]
     notes += ["Only its first problem was read."] * (control.problems > 1)
     found = analyse(trace, table)
     everything = ["PRED", "IPRED", "W or IWRES"]
@@ -95,7 +96,8 @@ def load_nonmem(
     samples = Samples(run, table, roles, found, ~dataset.kept[rows], lloq)
     model = _model(run, samples, notes)
     study_notes = [*dataset.notes, *study_notes, *samples.notes()]
-    return model, build_study(*samples.as_study(), notes=study_notes, **study_options)
+    files = [control.path, dataset.path, *filter(None, [estimates.file])]
+    return model, build_study(*samples.as_study(), notes=study_notes, files=files, **study_options)
 
 
 def _rows_to_check(

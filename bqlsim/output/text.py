@@ -1,19 +1,29 @@
-"""A result in words, and as a table for the terminal."""
+"""A result in words, and as tables for reading."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
+
+from bqlsim.stats.groups import BIN
 
 if TYPE_CHECKING:
     from bqlsim.result import Result
 
+MOST_ROWS = 400
+
 
 def caption(result: "Result") -> str:
-    chooser = "the user" if result.bins_given else "bqlsim"
+    made, margins = (
+        result.provenance,
+        len(result.global_test.reference.sizes) - result.groups.keys.height,
+    )
+    seed = "made by another tool" if made.seed is None else f"seed {made.seed}"
     return (
-        f"Population-level check: {result.replicates:,} replicates, seed {result.seed}; "
-        f"{result.groups.keys.height:,} groups examined, in bins chosen by {chooser}. "
-        f"Ranges are pointwise {result.level:.0%} predictive ranges. Solver: {result.solver}."
+        f"{made.kind}: {result.replicates:,} replicates, {seed}. {result.groups.keys.height:,} "
+        "groups "
+        f"and {margins:,} margins examined, in bins chosen by "
+        f"{'the user' if made.bins_given else 'bqlsim'}. "
+        f"Ranges are pointwise {result.statistics.level * 100:g}% predictive ranges."
     )
 
 
@@ -22,37 +32,112 @@ def account(totals: dict[str, int]) -> str:
     return f"{sum(totals.values()):,} records = {parts}."
 
 
-def table(summary: pl.DataFrame) -> str:
-    rows = [
-        {
-            **{name: str(row[name]) for name in summary.columns[: summary.columns.index("n") - 2]},
-            "bin": f"{row['bin_start']:g} to {row['bin_end']:g}",
-            "BQL": f"{'-' if row['observed'] is None else row['observed']}/{row['n']}",
+def _keys(row: dict[str, Any]) -> dict[str, str]:
+    names = list(row)[: list(row).index(BIN[0])]
+    # The trailing space keeps a `by` column apart from our own headings.
+    return {f"{name} ": str(row[name]) for name in names} | {
+        "bin": f"{row[BIN[0]]:g} to {row[BIN[1]]:g}"
+    }
+
+
+def _verdict(row: dict[str, Any]) -> str:
+    if row["outside"] is None:
+        return ""
+    word = "OUTSIDE BAND" if row.get("outside_band") else "outside" if row["outside"] else "inside"
+    return word + " (undecided)" * bool(row.get("undecided") and not row.get("outside_band"))
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4g}"
+
+
+def rates_table(summary: pl.DataFrame, counted: str = "BQL") -> pl.DataFrame:
+    """A summary as text."""
+    return pl.DataFrame(
+        _keys(row)
+        | {
+            counted: f"{'-' if row['observed'] is None else row['observed']}/{row['n']}",
+            "observed": "-" if row["observed"] is None else f"{row['observed_fraction']:.1%}",
             "expected": f"{row['expected_fraction']:.1%}",
             "range": f"{row['lower']:.1%} to {row['upper']:.1%}",
-            "verdict": {None: "", False: "inside", True: "OUTSIDE"}[row["outside"]],
+            "excess": "-" if row["excess"] is None else f"{round(row['excess'], 1) + 0:+.1f}",
+            "verdict": _verdict(row),
         }
         for row in summary.iter_rows(named=True)
-    ]
-    return aligned(pl.DataFrame(rows))
+    )
+
+
+def ranges_table(table: pl.DataFrame) -> pl.DataFrame:
+    """Percentiles or patterns as text."""
+
+    def observed(row: dict[str, Any]) -> str:
+        if row["observed"] is None and row.get("observed_min") is not None:
+            if row["observed_min"] == -float("inf"):
+                return f"< {_number(row['observed_max'])}"
+            return f"[{_number(row['observed_min'])}, {_number(row['observed_max'])}]"
+        return _number(row["observed"])
+
+    kind = "quantile" if "quantile" in table else "pattern"
+    return pl.DataFrame(
+        _keys(row)
+        | {
+            "n": str(row["n"]),
+            kind: str(row[kind]),
+            "observed": observed(row),
+            "median": _number(row["median"]),
+            "range": f"{_number(row['lower'])} to {_number(row['upper'])}",
+            "verdict": _verdict(row),
+        }
+        for row in table.iter_rows(named=True)
+    )
+
+
+def further_tables(result: "Result", most_rows: int) -> dict[str, pl.DataFrame]:
+    """Those beyond the BQL rates, by title."""
+    measures, tables = result.reference.measures, {}
+    if "above" in measures:
+        tables["Above the upper limit"] = rates_table(result.above().head(most_rows), "above")
+    if "quantiles" in measures:
+        corrected = "Prediction-corrected c" if result.statistics.prediction_corrected else "C"
+        tables[f"{corrected}oncentration percentiles"] = ranges_table(
+            result.quantiles().head(most_rows)
+        )
+    if "patterns" in measures:
+        tables["Subject-level patterns"] = ranges_table(result.patterns().head(most_rows))
+    return tables
 
 
 def aligned(frame: pl.DataFrame) -> str:
-    """Every row, with no control character that could drive a terminal."""
     columns = [
-        pl.Series([cells.name]).append(cells.cast(pl.String).fill_null("")) for cells in frame
+        pl.Series([cells.name.strip()]).append(cells.cast(pl.String).fill_null(""))
+        for cells in frame
     ]
-    columns = [cells.str.replace_all(r"\p{Cc}", " ") for cells in columns]
     padded = [pl.lit(cells.str.pad_start(max(cells.str.len_chars()))) for cells in columns]
-    return "\n".join(pl.select(pl.concat_str(padded, separator="  ")).to_series())
+    return printable("\n".join(pl.select(pl.concat_str(padded, separator="  ")).to_series()))
+
+
+def printable(text: str) -> str:
+    """Without control characters, by which a study's text could drive a terminal."""
+    return str(pl.Series([text]).str.replace_all(r"[\p{Cc}&&[^\n]]", " ").item())
 
 
 def describe(result: "Result") -> str:
-    overall = result.summary(by=[], binned=False)
-    parts = [
-        table(result.summary()),
-        "Overall:\n" + table(overall),
+    summary, made = result.summary(), result.provenance
+    cut = f"\n... and {summary.height - MOST_ROWS:,} more groups" * (summary.height > MOST_ROWS)
+    tables = further_tables(result, MOST_ROWS) | {
+        "Overall": rates_table(result.summary([], binned=False))
+    }
+    notes = [note for note in made.notes if note not in result.verdict]
+    about = [
         caption(result),
-        account(result.totals),
+        f"Bins are in: {made.axis}. Solver: {made.solver}.",
+        account(made.totals),
+        *notes,
     ]
-    return "\n\n".join([*parts, *result.notes])
+    parts = [
+        aligned(rates_table(summary.head(MOST_ROWS))) + cut,
+        *(f"{title}:\n{aligned(table)}" for title, table in tables.items()),
+        "\n".join(about),
+        result.verdict.replace("\n", "\n- "),
+    ]
+    return printable("\n\n".join(parts))

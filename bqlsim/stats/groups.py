@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -34,12 +35,26 @@ class Margin:
 
     keys: pl.DataFrame
     row_of_group: Integers
+    binned: bool = True
+
+    @cached_property
+    def _runs(self) -> tuple[Integers, Integers]:
+        order = np.argsort(self.row_of_group, kind="stable")
+        return order, np.searchsorted(self.row_of_group[order], np.arange(self.keys.height))
+
+    @cached_property
+    def members(self) -> list[bytes]:
+        """For each row, a key for the set of groups in it."""
+        order, starts = self._runs
+        return [groups.tobytes() for groups in np.split(order, starts[1:])]
 
     def pool(self, counts: Counts) -> Counts:
         """Sum the last axis, which runs over the groups, into this margin's rows."""
-        order = np.argsort(self.row_of_group, kind="stable")
-        starts = np.searchsorted(self.row_of_group[order], np.arange(self.keys.height))
-        return np.add.reduceat(counts[..., order], starts, axis=-1, dtype=np.int32)
+        order, starts = self._runs
+        ordered = np.take(counts, order, axis=-1)
+        if len(order) == len(starts):
+            return ordered.astype(np.int32)
+        return np.add.reduceat(ordered, starts, axis=-1, dtype=np.int32)
 
 
 @dataclass(frozen=True)
@@ -61,7 +76,7 @@ class Groups:
         keys = self.keys.select(pl.nth([self.keys.columns.index(n) for n in (*names, *BIN)]))
         if not binned:
             keys = keys.with_columns(pl.col("bin_start").min(), pl.col("bin_end").max())
-        return Margin(*number_rows(keys))
+        return Margin(*number_rows(keys), binned)
 
     def _find(self, name: str) -> str:
         matches = [name] if name in self.by else [c for c in self.by if c.lower() == name.lower()]

@@ -29,13 +29,29 @@ class Histograms:
         return np.cumsum(self.frequencies)
 
     @cached_property
-    def _counts(self) -> Integers:
+    def counts(self) -> Integers:
+        """The count that each cell stands for."""
         return np.asarray(
             np.arange(len(self.frequencies)) - np.repeat(self.offsets, self.sizes + 1)
         )
 
     def mean(self) -> Floats:
-        return np.add.reduceat(self._counts * self.frequencies, self.offsets) / self.replicates
+        return np.add.reduceat(self.counts * self.frequencies, self.offsets) / self.replicates
+
+    def variance(self) -> Floats:
+        deviations = self.counts - np.repeat(self.mean(), self.sizes + 1)
+        squares = np.add.reduceat(deviations**2 * self.frequencies, self.offsets)
+        return squares / max(self.replicates - 1, 1)
+
+    def tails(self) -> tuple[Integers, Integers]:
+        """For each cell, how many replicates have at most, and at least, its count."""
+        before = self.replicates * np.arange(len(self.sizes))
+        at_most = self._cumulative - np.repeat(before, self.sizes + 1)
+        return at_most, self.replicates - at_most + self.frequencies
+
+    def at_most(self, counts: Integers) -> Integers:
+        """How many replicates have at most each column's given count."""
+        return np.where(counts < 0, 0, self.tails()[0][self.offsets + counts])
 
     def ordered(self, rank: Any) -> Integers:
         """Each column's count at a rank, from 0, among its sorted replicates."""

@@ -16,3 +16,10 @@ def quantile_position(probability: Any, size: Any, method: QuantileMethod) -> Fl
         return np.asarray(np.maximum(np.ceil(np.round(probability * size, 6)) - 1, 0))
     position = np.round(probability * (size - 1), 9)
     return np.asarray(position if method == "linear" else np.floor(position + 0.5))
+
+
+def interpolate(low: Floats, high: Floats, weight: Any) -> Floats:
+    """Between two ordered values, either of which may be infinite."""
+    with np.errstate(invalid="ignore"):
+        between = np.where(np.isneginf(low), low, low + (high - low) * weight)
+    return np.where((weight == 0) | (low == high), low, between)

@@ -3,36 +3,83 @@
 import numpy as np
 import polars as pl
 
-from bqlsim.arrays import Counts
+from bqlsim.arrays import Counts, Floats
 from bqlsim.stats.groups import BIN
 from bqlsim.stats.histograms import Histograms
-from bqlsim.stats.ranks import QuantileMethod
+from bqlsim.stats.monte_carlo import proportion_interval
+from bqlsim.stats.options import Statistics
 
-SUMMARY_COLUMNS = (
-    *BIN,
-    *("n", "observed", "observed_fraction", "expected_fraction"),
-    *("lower", "median", "upper", "outside"),
+# A `by` column cannot have a name that some table of results uses.
+RESERVED_NAMES = (
+    *(*BIN, "n", "observed", "observed_fraction", "expected_fraction", "lower", "median", "upper"),
+    *("outside", "undecided", "excess", "p_at_most", "p_at_least", "variance_ratio"),
+    *("lower_min", "lower_max", "upper_min", "upper_max", "band_lower", "band_upper"),
+    *("outside_band", "quantile", "observed_min", "observed_max", "pattern", "scenario"),
 )
 
 
 def summarise(
-    reference: Histograms, observed: Counts | None, level: float, method: QuantileMethod
+    reference: Histograms,
+    observed: Counts | None,
+    statistics: Statistics,
+    independent: int | None = None,
+    band: tuple[Floats, Floats] | None = None,
 ) -> pl.DataFrame:
-    sizes = reference.sizes
+    """`independent` is how many replicates count for Monte Carlo error; `band` is in counts."""
+    sizes, mean, probabilities = reference.sizes, reference.mean(), statistics.range_probabilities
     lower, median, upper = (
-        reference.quantile(p, method) for p in ((1 - level) / 2, 0.5, (1 + level) / 2)
+        reference.quantile(p, statistics.quantile_method) for p in probabilities
     )
-    seen = pl.Series(np.full(len(sizes), np.nan) if observed is None else observed * 1.0)
-    seen = seen.fill_nan(None)
-    return pl.DataFrame(
-        {
-            "n": sizes,
-            "observed": seen.cast(pl.Int64),
-            "observed_fraction": seen / sizes,
-            "expected_fraction": reference.mean() / sizes,
-            "lower": lower / sizes,
-            "median": median / sizes,
-            "upper": upper / sizes,
-            "outside": (seen < pl.Series(lower)) | (seen > pl.Series(upper)),
-        }
+    limits = {"lower": lower, "median": median, "upper": upper}
+    for name, p in (("lower", probabilities[0]), ("upper", probabilities[2])):
+        limits[f"{name}_min"], limits[f"{name}_max"] = _order_interval(reference, p, independent)
+    limits["band_lower"], limits["band_upper"] = band or [np.full(len(sizes), np.nan)] * 2
+    is_known = np.nan if observed is None else 1.0
+    count = np.zeros(len(sizes), dtype=np.int64) if observed is None else observed.astype(np.int64)
+    binomial = mean * (1 - mean / sizes)
+    columns = {
+        "observed": count * is_known,
+        "p_at_most": reference.at_most(count) / reference.replicates * is_known,
+        "p_at_least": (1 - reference.at_most(count - 1) / reference.replicates) * is_known,
+        "variance_ratio": reference.variance() / np.where(binomial > 0, binomial, np.nan),
+    }
+    seen, n = pl.col("observed"), pl.col("n")
+
+    def beyond(low: str, high: str) -> pl.Expr:
+        return (seen < pl.col(low)) | (seen > pl.col(high))
+
+    frame = pl.DataFrame({"n": sizes, "mean": mean, **columns, **limits}, nan_to_null=True)
+    return frame.select(
+        "n",
+        seen.cast(pl.Int64),
+        (seen / n).alias("observed_fraction"),
+        (pl.col("mean") / n).alias("expected_fraction"),
+        pl.col("lower", "median", "upper") / n,
+        beyond("lower", "upper").alias("outside"),
+        (beyond("lower_max", "upper_min") != beyond("lower_min", "upper_max")).alias("undecided"),
+        (seen - pl.col("mean")).alias("excess"),
+        pl.col("p_at_most", "p_at_least", "variance_ratio"),
+        pl.col("lower_min", "lower_max", "upper_min", "upper_max", "band_lower", "band_upper") / n,
+        beyond("band_lower", "band_upper").alias("outside_band"),
     )
+
+
+def _order_interval(
+    reference: Histograms, probability: float, independent: int | None
+) -> tuple[Floats, Floats]:
+    """The order statistics between which the true quantile lies, with 95% confidence."""
+    replicates = reference.replicates
+    effective = min(independent or replicates, replicates)
+    low, high = proportion_interval(probability, effective)
+    # With too few replicates, even the most extreme one does not bound the quantile.
+    first = (
+        reference.ordered(int(low * replicates))
+        if (1 - probability) ** effective < 0.025
+        else 0 * reference.sizes
+    )
+    last = (
+        reference.ordered(int(high * replicates))
+        if probability**effective < 0.025
+        else reference.sizes
+    )
+    return first.astype(np.float64), last.astype(np.float64)

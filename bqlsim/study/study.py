@@ -1,8 +1,10 @@
 """The study, whatever its source."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import polars as pl
 
 from bqlsim.arrays import Flags
 from bqlsim.errors import InputError
+from bqlsim.provenance import digest
 from bqlsim.study.classification import EVALUABLE, Classified, classify
 from bqlsim.study.events import Events, read_events
 from bqlsim.study.exclusion import excluded_records
@@ -35,6 +38,7 @@ class Study:
     options: StudyOptions
     excluded: Flags
     notes: tuple[str, ...]  # shown with every result
+    files: dict[str, str]  # the digest of each one that was read
     _classified: dict[Any, Classified] = field(default_factory=dict)
 
     def __repr__(self) -> str:
@@ -48,6 +52,10 @@ class Study:
     @property
     def ids(self) -> pl.Series:
         return self.records[str(self.roles["id"])]
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        return self.files or {self.table.source: digest(self.records.write_csv())}
 
     def excluding(self, exclude: Any) -> "Study":
         if exclude is None:
@@ -143,11 +151,27 @@ def load_study(
     if roles["cmt"] and roles["cmt"].upper() == "ADM" and not options.get("compartments"):
         notes.append("ADM is taken as the compartment's number; compartments= can say otherwise.")
     table = replace(table, frame=typed(table.frame, roles["id"]))
-    return build_study(table, roles, notes, **options)
+    files = [Path(source)] if isinstance(source, str | os.PathLike) else []
+    return build_study(table, roles, notes, files, **options)
 
 
-def build_study(table: Table, roles: Roles, notes: Iterable[str] = (), **options: Any) -> Study:
+def build_study(
+    table: Table,
+    roles: Roles,
+    notes: Iterable[str] = (),
+    files: Iterable[Path] = (),
+    **options: Any,
+) -> Study:
     settings, events = StudyOptions(**options), read_events(table, roles)
     excluded = excluded_records(table, roles, settings.exclude)
     results = read_results(table, roles, events)
-    return Study(table, roles, events, results, settings, excluded, tuple(notes))
+    return Study(
+        table,
+        roles,
+        events,
+        results,
+        settings,
+        excluded,
+        tuple(notes),
+        {str(path): digest(path) for path in files},
+    )

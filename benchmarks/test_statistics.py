@@ -1,0 +1,74 @@
+"""What the statistics cost, and whether the global test holds its level."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import bqlsim
+import peers
+from bqlsim.stats.global_test import GlobalTest
+from bqlsim.stats.groups import Groups
+from measuring import WORKLOADS, seconds, workload
+
+MODEL, STUDY, OPTIONS = workload("oral1")
+RUN = {"replicates": 10_000, "seed": 1, "threads": 1}
+
+
+def rejection_rate(study, options, parameters=None, studies=1000):
+    """Each study is drawn from the model, and gets 1,000 replicates of its own."""
+    simulator = bqlsim.Simulator(MODEL, study, **options)
+    groups, p_values = simulator.plan.groups, []
+    for seed, observed in enumerate(simulator.counts(studies, seed=0, parameters=parameters), 1):
+        reference = [simulator.counts(1000, seed)]
+        test = GlobalTest(Groups(groups.keys, (), groups.sizes, observed), reference.__iter__, 0.9)
+        p_values.append(test.p_value)
+    return 100 * np.mean(np.array(p_values) <= 0.1)
+
+
+def test_level_and_power_on_oral1(report):
+    report("oral1: % of true models rejected at 10%", rejection_rate(STUDY, OPTIONS), 7, 13)
+    power = rejection_rate(STUDY, OPTIONS, {"tvcl": 4.4})
+    report("oral1: % rejected with clearance 10% too high", power, at_least=90)
+
+
+@pytest.mark.parametrize(
+    ("label", "records", "options"),
+    [
+        ("8 subjects", STUDY.records.filter(pl.col("ID") <= 8), OPTIONS),
+        (
+            "rare BQL",
+            STUDY.records.filter(pl.col("TIME").is_between(0.7, 10) | (pl.col("EVID") == 1)),
+            OPTIONS,
+        ),
+        (
+            "720 groups",
+            STUDY.records.with_columns(SITE=pl.col("ID") % 60),
+            OPTIONS | {"by": "SITE"},
+        ),
+    ],
+    ids=["small", "rare", "many"],
+)
+def test_level_elsewhere(report, label, records, options):
+    rate = rejection_rate(bqlsim.load_study(records), options)
+    report(f"{label}: % of true models rejected at 10% (SE 0.95)", rate, at_most=12)
+
+
+def test_the_cost_of_the_statistics(report):
+    def everything():
+        result = bqlsim.check(MODEL, STUDY, **OPTIONS, **RUN)
+        return result.summary(), result.p_value, result.samples()
+
+    plain = seconds(lambda: bqlsim.check(MODEL, STUDY, **OPTIONS, **RUN), rounds=7)
+    report(
+        "oral1: % that the statistics add",
+        100 * (seconds(everything, rounds=7) / plain - 1),
+        at_most=20,
+    )
+
+
+@pytest.mark.skipif(not peers.is_installed("mrgsolve"), reason="needs mrgsolve")
+def test_percentiles_beside_mrgsolve(report):
+    options = OPTIONS | RUN | {"quantiles": [0.05, 0.5, 0.95]}
+    ours = seconds(lambda: bqlsim.check(MODEL, STUDY, **options).quantiles())
+    theirs = peers.run("mrgsolve", WORKLOADS / "oral1.toml", 400).seconds_per_replicate * 10_000
+    report("oral1 with percentiles: times mrgsolve's simulation", theirs / ours, at_least=20)

@@ -1,0 +1,1 @@
+"""Which samples a check counts, and in which groups."""

@@ -1,0 +1,74 @@
+"""The columns that divide samples into strata, with continuous ones cut into ranges."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from bqlsim.arrays import Floats, Integers
+from bqlsim.errors import InputError
+from bqlsim.plan.options import Grouping
+from bqlsim.stats.groups import as_names
+from bqlsim.stats.summary import RESERVED_NAMES
+from bqlsim.study.study import Study
+
+_MOST_LEVELS = 20  # of a column of fractional numbers, beyond which it is taken as continuous
+
+
+def increasing(values: object, name: str, least: int) -> Floats:
+    try:
+        edges = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError):
+        edges = np.array([])
+    if (
+        edges.ndim != 1
+        or len(edges) < least
+        or np.isnan(edges).any()
+        or (np.diff(edges) <= 0).any()
+    ):
+        raise InputError(f"{name}={values!r} must be {least} or more edges in increasing order.")
+    return edges
+
+
+def strata_columns(
+    study: Study, rows: Integers, analytes: list[str], grouping: Grouping
+) -> tuple[list[pl.Series], list[str]]:
+    """Each stratifying column on these rows, and notes on the cuts that were chosen."""
+    cuts = {study.table.require(name, "to cut"): x for name, x in (grouping.cuts or {}).items()}
+    names = [study.table.require(name, "to group by") for name in as_names(grouping.by)]
+    columns, notes = [], []
+    for name in as_names([*(x for x in analytes if x not in names), *names, *cuts]):
+        if name in RESERVED_NAMES:
+            raise InputError(f"The results have their own column {name!r}. Rename the study's.")
+        if name in (study.roles["dv"], study.roles["flag"], study.roles["mdv"]):
+            raise InputError(f"Grouping by {name}, an observed result, would bias the check.")
+        cells = study.records[name][rows]
+        is_continuous = (
+            cells.dtype.is_float() and cells.n_unique() > _MOST_LEVELS and (cells % 1 != 0).any()
+        )
+        if is_continuous and name not in cuts and name != study.roles["id"]:
+            cuts[name] = 4
+            notes.append(
+                f"{name} is continuous, and was cut at its quartiles; cuts= can change that."
+            )
+        if name in cuts:
+            cells = _cut(name, study.table.numbers(name)[rows], cuts[name])
+        columns.append(cells)
+    return columns, notes
+
+
+def _cut(name: str, values: Floats, cuts: int | Sequence[float]) -> pl.Series:
+    known = values[~np.isnan(values)]
+    if isinstance(cuts, int) and 2 <= cuts <= 1000 and len(known):
+        edges = np.unique(np.quantile(known, np.arange(1, cuts) / cuts, method="higher"))
+    else:
+        edges = increasing(cuts, f"cuts[{name!r}]", 1)
+    shown = [f"{edge:.15g}" for edge in edges]
+    labels = [
+        f"< {shown[0]}",
+        *(f"[{a}, {b})" for a, b in itertools.pairwise(shown)),
+        f">= {shown[-1]}",
+    ]
+    ranges = pl.Series(name, labels, pl.Enum(labels))[np.searchsorted(edges, values, "right")]
+    return ranges.scatter(np.flatnonzero(np.isnan(values)), None)

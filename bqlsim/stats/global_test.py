@@ -1,0 +1,108 @@
+"""One p-value over all groups and their margins: the extreme rank length test.
+
+The observed study is ranked among the replicates in every column, from whichever side makes it
+more extreme, with ties counted against it. Studies are then ordered by their sorted ranks
+(Myllymaki et al., J. R. Stat. Soc. B 79, 2017).
+"""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import numpy as np
+
+from bqlsim.arrays import Counts, Floats, Integers
+from bqlsim.stats.groups import Groups, Margin
+from bqlsim.stats.histograms import Histograms
+
+
+def _ranks(reference: Histograms, observed: Counts | None) -> Integers:
+    """For each cell of the histograms, how many studies are at least that far out on its side."""
+    at_most, at_least = reference.tails()
+    if observed is not None:
+        own = np.repeat(observed, reference.sizes + 1)
+        at_most, at_least = (
+            at_most + (reference.counts >= own),
+            at_least + (reference.counts <= own),
+        )
+    return np.minimum(at_most, at_least)
+
+
+class GlobalTest:
+    def __init__(
+        self, groups: Groups, blocks: Callable[[], Iterable[Counts]], level: float
+    ) -> None:
+        self._blocks, self.alpha = blocks, round(1 - level, 12)
+        asked = [groups.margin(), *(groups.margin(name, binned=False) for name in groups.by)]
+        asked += [groups.margin([]), groups.margin([], binned=False)]
+        self._members: set[bytes] = set()
+        self.margins: list[tuple[Margin, Integers]] = []  # with the rows that are new in each
+        for margin in asked:
+            new = [row for row, key in enumerate(margin.members) if key not in self._members]
+            self._members.update(margin.members)
+            self.margins += [(margin, np.array(new))] if new else []
+        self.observed = None if groups.observed is None else self.columns(groups.observed)
+        self.reference = Histograms(map(self.columns, blocks()), self.columns(groups.sizes))
+        self.studies = self.reference.replicates + (self.observed is not None)
+        # Ranks are replaced by their order, so that their distribution has a bounded size.
+        self._levels, order = np.unique(_ranks(self.reference, self.observed), return_inverse=True)
+        self._order = order.astype(np.int32)
+
+    def columns(self, counts: Counts) -> Counts:
+        """The groups' counts, followed by their margins'."""
+        pooled = (margin.pool(counts)[..., rows] for margin, rows in self.margins[1:])
+        return np.concatenate([counts, *pooled], axis=-1, dtype=np.int32)
+
+    def ranks(self, counts: Counts) -> Integers:
+        return np.asarray(self._levels[self._orders(counts)])
+
+    def _orders(self, counts: Counts) -> Integers:
+        return np.take(self._order, self.columns(counts) + self.reference.offsets)
+
+    def _scan(self, studies: list[Counts]) -> tuple[Integers, Floats]:
+        """How often each rank is a replicate's most extreme, and each given study's p-value."""
+        targets = [np.sort(self._orders(counts)) for counts in studies]
+        extremes, as_extreme = np.zeros(len(self._levels), dtype=np.int64), np.ones(len(targets))
+        for block in self._blocks():
+            orders = self._orders(block)
+            least = orders.min(axis=1)
+            extremes += np.bincount(least, minlength=len(extremes))
+            for index, target in enumerate(targets):
+                gaps = np.sort(orders[least == target[0]], axis=1) - target
+                first_gaps = gaps[np.arange(len(gaps)), (gaps != 0).argmax(axis=1)]
+                as_extreme[index] += (least < target[0]).sum() + (first_gaps <= 0).sum()
+        return extremes, as_extreme / self.studies
+
+    def p_values(self, studies: list[Counts]) -> Floats:
+        return self._scan(studies)[1]
+
+    @cached_property
+    def _outcome(self) -> tuple[int, float | None]:
+        own = [] if self.observed is None else [self.observed[: self.margins[0][0].keys.height]]
+        extremes, p_values = self._scan(own)
+        for counts in own:
+            extremes[self._orders(counts).min()] += 1
+        critical = int(
+            np.searchsorted(np.cumsum(extremes), self.alpha * self.studies + 1e-9, "right")
+        )
+        return int(self._levels[critical]), float(p_values[0]) if own else None
+
+    @property
+    def p_value(self) -> float | None:
+        return self._outcome[1]
+
+    @property
+    def critical_rank(self) -> int:
+        """At most alpha of all studies have a rank under this anywhere."""
+        return self._outcome[0]
+
+    def band(
+        self, margin: Margin, reference: Histograms, observed: Counts | None
+    ) -> tuple[Floats, Floats]:
+        """The simultaneous band in counts: NaN for rows that are not part of the test."""
+        inside = _ranks(reference, observed) >= self.critical_rank
+        tested = np.where([key in self._members for key in margin.members], 1.0, np.nan)
+        lowest = np.minimum.reduceat(np.where(inside, reference.counts, np.inf), reference.offsets)
+        highest = np.maximum.reduceat(
+            np.where(inside, reference.counts, -np.inf), reference.offsets
+        )
+        return lowest * tested, highest * tested

@@ -1,0 +1,86 @@
+"""Concentration percentiles in each group, which respect censoring."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from bqlsim.arrays import Floats
+from bqlsim.stats.options import Statistics
+from bqlsim.stats.ranks import interpolate, quantile_position
+
+
+class Percentiles:
+    """Works on the counted samples, which have `pred` where predictions are corrected for."""
+
+    def __init__(
+        self, counted: pl.DataFrame, groups: int, statistics: Statistics, scale: str
+    ) -> None:
+        self.counted, self.groups, self.statistics, self.is_log = (
+            counted,
+            groups,
+            statistics,
+            scale != "linear",
+        )
+        self.used = np.ones(counted.height, dtype=bool)
+        self._correction: Floats | None = None
+        if statistics.prediction_corrected:
+            pred = counted["pred"].to_numpy()
+            self.used = np.isfinite(pred) & (self.is_log | (pred > 0))
+            usable = counted.with_columns(pred=pl.when(pl.Series(self.used)).then("pred"))
+            typical = usable.select(pl.median("pred").over("group")).to_series().to_numpy()
+            with np.errstate(all="ignore"):
+                self._correction = np.where(
+                    self.used, typical - pred if self.is_log else typical / pred, 1.0
+                )
+        group = counted["group"].to_numpy()
+        self.sizes = np.bincount(group[self.used], minlength=groups)
+        members = np.flatnonzero(self.used)[np.argsort(group[self.used], kind="stable")]
+        starts = np.cumsum(self.sizes) - self.sizes
+        # Groups of one size are sorted in one call.
+        self._by_size = [
+            (
+                own := np.flatnonzero(self.sizes == size),
+                members[starts[own, None] + np.arange(size)],
+            )
+            for size in np.unique(self.sizes[self.sizes > 0])
+        ]
+
+    def corrected(self, values: Floats) -> Floats:
+        if self._correction is None:
+            return values
+        return values + self._correction if self.is_log else values * self._correction
+
+    def of(self, values: Floats) -> Floats:
+        """From replicates x samples, to replicates x (groups x probabilities)."""
+        probabilities, method = np.array(self.statistics.quantiles), self.statistics.quantile_method
+        result, values = (
+            np.full((len(values), self.groups, len(probabilities)), np.nan),
+            self.corrected(values),
+        )
+        for groups, members in self._by_size:
+            ordered = np.take(values, members, axis=1)
+            ordered.sort(axis=-1)
+            position = quantile_position(probabilities, members.shape[1], method)
+            low, high = (
+                ordered[..., rank.astype(int)] for rank in (np.floor(position), np.ceil(position))
+            )
+            result[:, groups] = interpolate(low, high, position % 1)
+        return result.reshape(len(values), -1)
+
+    def observed(self) -> Sequence[Floats]:
+        """Each percentile with censored values at the bottom of their intervals, and the top."""
+        status = pl.col("status")  # the bottom is not 0: an additive error makes negative results
+        ends = self.counted.select(
+            bottom=pl.when(status == "below")
+            .then(-np.inf)
+            .when(status == "above")
+            .then("upper_limit")
+            .otherwise(pl.col("value").fill_null(pl.col("limit"))),
+            top=pl.when(status == "below")
+            .then("limit")
+            .when(status == "above")
+            .then(np.inf)
+            .otherwise(pl.col("value").fill_null(np.inf)),
+        )
+        return list(self.of(np.ascontiguousarray(ends.to_numpy().T)))

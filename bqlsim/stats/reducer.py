@@ -1,0 +1,62 @@
+"""Reduces a few replicates' simulated values to the measures that are kept of them."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from bqlsim.arrays import Counts, Floats
+from bqlsim.stats.groups import Groups, Margin
+from bqlsim.stats.options import Statistics
+from bqlsim.stats.patterns import Patterns
+from bqlsim.stats.percentiles import Percentiles
+
+
+class Reducer:
+    def __init__(
+        self, counted: pl.DataFrame, groups: Groups, statistics: Statistics, scale: str
+    ) -> None:
+        self.limits, self._upper_limits = (
+            counted["limit"].to_numpy(),
+            counted["upper_limit"].to_numpy(),
+        )
+        self._of_samples = Margin(groups.keys, counted["group"].to_numpy())
+        self._count_type = np.min_scalar_type(groups.sizes.max())
+        self.has_upper_limits = bool(counted["upper_limit"].count())
+        self.percentiles = (
+            Percentiles(counted, groups.keys.height, statistics, scale)
+            if statistics.quantiles
+            else None
+        )
+        self.patterns = (
+            Patterns(counted, groups.margin(binned=False)) if statistics.patterns else None
+        )
+
+    @property
+    def needs_values(self) -> bool:
+        """Whether anything is wanted beyond the BQL counts, which the kernels make themselves."""
+        return bool(self.has_upper_limits or self.percentiles or self.patterns)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        unused = int((~self.percentiles.used).sum()) if self.percentiles else 0
+        note = f"{unused:,} samples have no positive prediction, and leave the percentiles."
+        return (note,) if unused else ()
+
+    def compact(self, counts: Counts) -> Counts:
+        return counts.astype(self._count_type)
+
+    def count(self, is_counted: Counts) -> Counts:
+        """From replicates x samples, to replicates x groups."""
+        return self.compact(self._of_samples.pool(is_counted))
+
+    def beyond_counts(self, values: Floats) -> dict[str, NDArray[Any]]:
+        measures: dict[str, NDArray[Any]] = {}
+        if self.has_upper_limits:
+            measures["above"] = self.count(values > self._upper_limits)
+        if self.percentiles:
+            measures["quantiles"] = self.percentiles.of(values)
+        if self.patterns:
+            measures["patterns"] = self.patterns.of(values < self.limits)
+        return measures
