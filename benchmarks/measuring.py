@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import time
+import timeit
 from pathlib import Path
 
 import polars as pl
@@ -23,12 +24,7 @@ def workload(name):
 
 def seconds(action, rounds=3):
     """The best of several runs, after one to warm up."""
-    times = []
-    for _ in range(rounds + 1):
-        start = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - start)
-    return min(times[1:])
+    return min(timeit.repeat(action, number=1, repeat=rounds + 1)[1:])
 
 
 def copies(records, times):
@@ -48,3 +44,15 @@ def peak_megabytes(*arguments):
             time.sleep(0.005)
     assert process.returncode == 0
     return peak / 1e6
+
+
+def ratio(action, other, rounds=5):
+    """The time of one over that of the other. They take turns, so that drift cancels."""
+    times = [[timeit.timeit(x, number=1) for x in (action, other)] for _ in range(rounds + 1)]
+    ours, theirs = map(min, zip(*times, strict=True))
+    return ours / theirs
+
+
+def command_seconds(*arguments, rounds=5):
+    line = [sys.executable, *map(str, arguments)]
+    return seconds(lambda: subprocess.run(line, capture_output=True, check=True), rounds)

@@ -9,14 +9,13 @@ from pathlib import Path
 
 from bqlsim.version import __version__
 
+# How the notes start that belong beside the verdict.
+BIASED, FAILED = "The check is biased", "Simulations failed"
+
 
 @cache
 def installed_versions() -> dict[str, str]:
-    libraries = {
-        name: metadata.version(name)
-        for name in ("numpy", "polars", "numba")
-        if any(metadata.distributions(name=name))
-    }
+    libraries = {name: metadata.version(name) for name in ("numpy", "polars", "numba")}
     return {"bqlsim": __version__, "python": platform.python_version(), **libraries}
 
 
@@ -40,7 +39,8 @@ class Provenance:
     inputs: dict[str, str]  # each one's digest
     is_conditional: bool = False
     parameter_draws: int | None = None  # distinct ones, where the check includes uncertainty
-    failures: tuple[str, ...] = ()  # the first few
+    distinct_draws: int | None = None  # where replicates share draws, how many count as independent
+    batch_size: int = 1
     versions: dict[str, str] = field(default_factory=installed_versions)
 
     @property

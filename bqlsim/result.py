@@ -1,7 +1,9 @@
 """The outcome of a check."""
 
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import polars as pl
 from bqlsim.arrays import Counts, Integers
 from bqlsim.errors import InputError
 from bqlsim.provenance import Provenance
+from bqlsim.quantities import require_memory
 from bqlsim.stats import verdict
 from bqlsim.stats.global_test import GlobalTest
 from bqlsim.stats.groups import Groups, Margin, Names
@@ -19,8 +22,8 @@ from bqlsim.stats.options import Statistics
 from bqlsim.stats.patterns import PATTERNS
 from bqlsim.stats.ranges import ranges
 from bqlsim.stats.reducer import Reducer
-from bqlsim.stats.reference import Reference
-from bqlsim.stats.summary import summarise
+from bqlsim.stats.reference import FailuresAsBql, Reference
+from bqlsim.stats.summary import bounded, summarise
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,7 +38,8 @@ class Result:
     statistics: Statistics
     provenance: Provenance
     reference: Reference
-    _tables: dict[Any, pl.DataFrame] = field(default_factory=dict)
+    fingerprint: str  # of all that the replicates depend on
+    _tables: dict[Any, pl.DataFrame] = field(default_factory=dict, init=False)
 
     @property
     def replicates(self) -> int:
@@ -56,6 +60,8 @@ class Result:
     @property
     def counts(self) -> Integers:
         """Simulated BQL counts: replicates x the rows of `summary()`."""
+        remedy = "Read the stored chunks one at a time."
+        require_memory(self.replicates * self.groups.keys.height, "The counts", remedy)
         return np.concatenate(list(self.reference.blocks("below")), dtype=np.int64)
 
     @cached_property
@@ -64,17 +70,31 @@ class Result:
             self.groups, partial(self.reference.blocks, "below"), self.statistics.level
         )
 
+    @cached_property
+    def _failures_as_bql(self) -> "Result | None":
+        has_failures = "failed" in self.reference.measures and any(
+            map(np.any, self.reference.blocks("failed"))
+        )
+        return replace(self, reference=FailuresAsBql(self.reference)) if has_failures else None
+
+    @property
+    def _p_values(self) -> list[float]:
+        """With failed samples counted each way, if there are any."""
+        results = (
+            filter(None, (self, self._failures_as_bql)) if self.groups.observed is not None else ()
+        )
+        return [p for result in results if (p := result.global_test.p_value) is not None]
+
     @property
     def p_value(self) -> float | None:
         """Over all groups and their margins. None for a planned design."""
-        return None if self.groups.observed is None else self.global_test.p_value
+        return max(self._p_values, default=None)
 
     @property
     def p_value_interval(self) -> tuple[float, float] | None:
         """Where the p-value of endless replicates lies, with 95% confidence."""
-        return (
-            None if self.p_value is None else proportion_interval(self.p_value, self._independent)
-        )
+        ends = [end for p in self._p_values for end in proportion_interval(p, self._independent)]
+        return (min(ends), max(ends)) if ends else None
 
     @property
     def rejected(self) -> bool | None:
@@ -86,7 +106,7 @@ class Result:
 
     @property
     def _independent(self) -> int:
-        return min(self.provenance.parameter_draws or self.replicates, self.replicates)
+        return min(self.provenance.distinct_draws or self.replicates, self.replicates)
 
     @cached_property
     def _counted(self) -> pl.DataFrame:
@@ -118,7 +138,21 @@ class Result:
             self._tables[key] = margin.keys.hstack(
                 summarise(reference, seen, self.statistics, self._independent, band)
             )
+            if other := self._failures_as_bql:
+                self._tables[key] = bounded(
+                    self._tables[key], other._compare(measure, margin, observed)
+                )
         return self._tables[key].clone()
+
+    def failures(self) -> pl.DataFrame:
+        """The replicates in which simulations failed, with how many samples that cost each."""
+        self._require("failed", 'check(..., on_failure="report")')
+        first, found = 0, []
+        for block in self.reference.blocks("failed"):
+            (rows,) = np.nonzero(lost := block.sum(axis=1, dtype=np.int64))
+            found.append(pl.DataFrame({"replicate": first + rows, "samples": lost[rows]}))
+            first += len(block)
+        return pl.concat(found)
 
     def drivers(self) -> pl.DataFrame:
         """The groups and margins behind a rejection, the most extreme first."""
@@ -139,7 +173,7 @@ class Result:
         percentiles = self.reducer.percentiles
         assert percentiles
         keys = self.groups.keys.with_columns(n=percentiles.sizes)
-        low, high = percentiles.observed()
+        low, high = percentiles.observed(self._counted)
         table = self._ranges(
             "quantiles", keys, pl.Series("quantile", self.statistics.quantiles), low, high
         )
@@ -202,6 +236,12 @@ class Result:
         from bqlsim.output.figure import draw
 
         return draw(self, by, ax, compare, equal_widths)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the tables, figure, report and reference, for `load_result` to open."""
+        from bqlsim.store.writer import save
+
+        save(self, Path(path), overwrite)
 
     def __repr__(self) -> str:
         from bqlsim.output.text import describe

@@ -8,15 +8,11 @@ import polars as pl
 
 from bqlsim.engine.binding import Binding
 from bqlsim.engine.design import Observations
-from bqlsim.engine.engine import Engine, Job, Numerics
-from bqlsim.engine.runner import (
-    MOST_REPLICATES,
-    run_chunks,
-    seed_to_use,
-    threads_to_use,
-    whole_number,
-)
+from bqlsim.engine.engine import Engine
+from bqlsim.engine.runner import run_chunks, threads_to_use
+from bqlsim.engine.walker import Job, Numerics
 from bqlsim.model.model import Model
+from bqlsim.quantities import replicates_to_use, seed_to_use
 from bqlsim.study.study import Study
 
 if TYPE_CHECKING:
@@ -33,7 +29,7 @@ def predict(
 ) -> pl.DataFrame:
     """Each sample's typical prediction: row, id, time and pred."""
     engine = engine_for_all_samples(model, study, Numerics(rtol, atol))
-    rows = engine.observed.rows
+    rows = engine.walker.rows
     identity = {"row": rows, "id": study.ids[rows], "time": study.events.time[rows]}
     return pl.DataFrame(identity | {"pred": engine.typical_values()})
 
@@ -54,19 +50,20 @@ def simulate(
     """
     import pyarrow as pa
 
-    replicates = whole_number("replicates", replicates, 1, MOST_REPLICATES)
+    replicates = replicates_to_use(replicates)
     engine, threads = (
         engine_for_all_samples(model, study, Numerics(rtol, atol)),
         threads_to_use(threads),
     )
-    job = Job(seed_to_use(seed), engine.program.parameters.default, values=True)
+    job = Job(seed_to_use(seed), engine.walker.program.parameters.default, values=True)
     fields = {"replicate": pa.int64(), "row": pa.int64(), "y": pa.float64()}
-    schema, rows = pa.schema(fields, metadata={"seed": str(job.seed)}), engine.observed.rows
+    schema, rows = pa.schema(fields, metadata={"seed": str(job.seed)}), engine.walker.rows
 
     def batches() -> Iterator["pa.RecordBatch"]:
-        for chunk in run_chunks(engine, job, 0, replicates, threads):
-            numbers = chunk.first + np.arange(len(chunk.counts))
-            columns = [numbers.repeat(len(rows)), np.tile(rows, len(numbers)), chunk.values.ravel()]
-            yield pa.record_batch(columns, schema=schema)
+        with engine.explaining() as walker:
+            for chunk in run_chunks(walker, job, replicates, threads):
+                numbers = chunk.first + np.arange(len(chunk.counts))
+                places = [numbers.repeat(len(rows)), np.tile(rows, len(numbers))]
+                yield pa.record_batch([*places, chunk.values.ravel()], schema=schema)
 
     return pa.RecordBatchReader.from_batches(schema, batches())

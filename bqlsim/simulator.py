@@ -10,19 +10,15 @@ import polars as pl
 from bqlsim.arrays import Flags, Integers
 from bqlsim.engine.binding import Binding
 from bqlsim.engine.design import Observations
-from bqlsim.engine.engine import Engine, Job, Numerics
-from bqlsim.engine.runner import (
-    MOST_REPLICATES,
-    run_chunks,
-    seed_to_use,
-    threads_to_use,
-    whole_number,
-)
+from bqlsim.engine.engine import Deferred, Engine
+from bqlsim.engine.runner import run_chunks, threads_to_use
 from bqlsim.engine.ties import order_matters
 from bqlsim.engine.traits import analyte_columns, has_baseline
+from bqlsim.engine.walker import Job, Numerics
 from bqlsim.model.model import Model
 from bqlsim.plan.options import Grouping
-from bqlsim.plan.plan import make_plan
+from bqlsim.plan.plan import Plan, make_plan
+from bqlsim.quantities import replicates_to_use, require_memory, seed_to_use
 from bqlsim.study.study import Study
 
 
@@ -52,12 +48,16 @@ class Simulator:
             tied = Engine(binding, Observations(rows), numerics)
             return order_matters(tied) & (study.options.ties != "sample_first")
 
-        self.plan = make_plan(
-            study, classified, study.analyte_columns(branched_on), grouping, after_dose
+        self._plan = Deferred(
+            make_plan(study, classified, study.analyte_columns(branched_on), grouping, after_dose)
         )
         counted = self.plan.counted
         observed = Observations(*(counted[name].to_numpy() for name in ("row", "limit", "group")))
         self.engine = Engine(binding, observed, numerics)
+
+    @property
+    def plan(self) -> Plan:
+        return self._plan.get()
 
     @property
     def groups(self) -> pl.DataFrame:
@@ -73,9 +73,11 @@ class Simulator:
         parameters: Mapping[str, float] | None = None,
     ) -> Integers:
         """BQL counts, replicates x groups. `parameters` replaces values for this call only."""
-        replicates = whole_number("replicates", replicates, 1, MOST_REPLICATES)
-        job = Job(seed_to_use(seed), self.engine.program.parameters.table(parameters))
-        counts = np.empty((replicates, self.engine.groups), dtype=np.int64)
-        for chunk in run_chunks(self.engine, job, 0, replicates, threads_to_use(threads)):
-            counts[chunk.first : chunk.first + len(chunk.counts)] = chunk.counts
+        replicates, threads = replicates_to_use(replicates), threads_to_use(threads)
+        with self.engine.explaining() as walker:
+            require_memory(replicates * walker.groups, "The counts", "Use check(..., out=).")
+            job = Job(seed_to_use(seed), walker.program.parameters.table(parameters))
+            counts = np.empty((replicates, walker.groups), dtype=np.int64)
+            for chunk in run_chunks(walker, job, replicates, threads):
+                counts[chunk.first : chunk.first + len(chunk.counts)] = chunk.counts
         return counts

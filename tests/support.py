@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import bqlsim
-from bqlsim.engine.engine import Numerics
+from bqlsim.engine.walker import Numerics
 from bqlsim.model.file import parse_model
 from bqlsim.simulation import engine_for_all_samples
 

@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 
 import bqlsim
-from bqlsim.output.folder import write_outputs
 from support import PLAIN, WORKLOADS, command, model_from, records, samples, workload
 
 BOLUS = (
@@ -120,7 +119,7 @@ def test_a_stated_infusion_time_holds_whatever_the_bioavailability():
 
 def test_text_from_a_study_stays_text(tmp_path):
     table = samples(DV=[1.0, 0.1], LLOQ=0.5, ARM=["=1+1", r"$\notamacro$"])
-    write_outputs(
-        bqlsim.check(model_from(PLAIN), bqlsim.load_study(table), by="ARM", replicates=16), tmp_path
+    bqlsim.check(model_from(PLAIN), bqlsim.load_study(table), by="ARM", replicates=16).save(
+        tmp_path
     )
     assert pl.read_csv(tmp_path / "summary.csv")["ARM"].to_list() == [r"$\notamacro$", "'=1+1"]

@@ -153,12 +153,13 @@ def test_abbreviated_code(load, parts, factors):
         ("BLOCK(2) VALUES(.5,.1)", [[0.5, 0.1], [0.1, 0.5]]),
         ("(.3 SD) .2", [[0.09, 0], [0, 0.2]]),
         ("(.2)x2", [[0.2, 0], [0, 0.2]]),
-        ("BLOCK(1) .2\n$OMEGA BLOCK SAME(3)", [[0.2, 0], [0, 0.2]]),
+        ("BLOCK(1) .2\n$OMEGA BLOCK SAME(3)", 0.2 * np.eye(4)),
     ],
 )
 def test_omega_forms(load, omega, expected):
     model, _ = load(OMEGA=omega, ERROR="Y=F+ETA(2)")
-    np.testing.assert_allclose(linalg.block_diag(*(b.covariance for b in model.blocks)), expected)
+    blocks = [block.covariance for block in model.blocks if block.level == "subject"]
+    np.testing.assert_allclose(linalg.block_diag(*blocks), expected)
 
 
 def test_a_mixture_and_shared_residuals_under_pred(load):

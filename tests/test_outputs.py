@@ -11,7 +11,6 @@ import pytest
 from matplotlib.figure import Figure
 
 import bqlsim
-from bqlsim.output.folder import write_outputs
 from support import PLAIN, model_from, samples
 
 HOSTILE = "<script>document.title='$\\x$'</script>"
@@ -61,7 +60,7 @@ def test_the_figure_draws_in_given_axes():
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_a_browser_shows_hostile_names_as_text(tmp_path):
     result = check(quantiles=[0.5], patterns=True)
-    write_outputs(result, tmp_path)
+    result.save(tmp_path)
     flags = "--headless --disable-gpu --no-first-run --dump-dom --disable-background-networking"
     flags += " --disable-component-update --disable-sync --disable-quic"
     as_root = hasattr(os, "geteuid") and os.geteuid() == 0

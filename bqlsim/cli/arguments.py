@@ -71,16 +71,33 @@ def _add_check(command: argparse.ArgumentParser) -> None:
     add("--patterns", action="store_true", help="also compare subject-level patterns")
     add("--predose", action=argparse.BooleanOptionalAction, help="count samples before any dose")
     add("--out", type=Path, help="a folder for the results")
+    add("--overwrite", action="store_true", help="replace what it holds from other inputs")
 
 
 def _add_simulation(command: argparse.ArgumentParser) -> None:
     _add_check(command)
     add = command.add_argument_group("simulation").add_argument
-    add("--replicates", type=int, help="10,000 by default")
+    add("--replicates", type=int, help="10,000 by default; 1,000 a scenario in a sweep")
     add("--seed", type=int, help="drawn and printed by default")
     add("--threads", type=int, help="all cores by default")
     add("--rtol", type=float, help="for non-linear equations; 1e-6 by default")
     add("--atol", type=float, help="in the units of the amounts; scales with the doses by default")
+
+
+def _add_variation(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("kind of check, and large runs").add_argument
+    add("--uncertainty", type=Path, help="a table of draws, a .cov file, or PsN's raw_results")
+    add("--compare", action="store_true", help="also draw the range without uncertainty")
+    add(
+        "--conditional",
+        nargs="?",
+        const=True,
+        type=Path,
+        metavar="ESTIMATES",
+        help="given each subject's data, or a table or .phi file",
+    )
+    add("--on-failure", choices=("raise", "report"), help="report: count failures both ways")
+    add("--scheduler", metavar="ADDRESS", help="of a Dask cluster to simulate on")
 
 
 def _add_inputs(command: argparse.ArgumentParser) -> None:
@@ -99,6 +116,27 @@ def parser() -> argparse.ArgumentParser:
     check = command("check", help="check a model against a study")
     _add_inputs(check)
     _add_simulation(check)
+    _add_variation(check)
+
+    report = command("report", help="write tables, figure and report again from a stored result")
+    report.add_argument("out", type=Path, help="the folder that --out named")
+
+    sweep = command("sweep", help="BQL rates over parameter values or limits")
+    _add_inputs(sweep)
+    scenarios = sweep.add_mutually_exclusive_group(required=True)
+    scenarios.add_argument("--scenarios", type=Path, help="a table with a column per parameter")
+    scenarios.add_argument(
+        "--grid", type=cut, action="append", help="such as tvcl=3,4,5 or lloq=0.1,1"
+    )
+    _add_simulation(sweep)
+
+    for name, what in (("predict", "typical predictions"), ("simulate", "simulated results")):
+        values = command(name, help=f"write each sample's {what} as CSV")
+        _add_inputs(values)
+        for option in ("replicates", "seed", "threads") * (name == "simulate"):
+            values.add_argument(f"--{option}", type=int)
+        for option in ("rtol", "atol"):
+            values.add_argument(f"--{option}", type=float)
 
     simulated = command("check-simulated", help="check replicates that another tool simulated")
     simulated.add_argument("study", type=Path, help="a study, or a NONMEM control stream")

@@ -17,7 +17,10 @@ _EVENT_ITEMS = ("evid", "amt", "rate", "ii", "addl", "ss")
 
 
 class Binding:
-    def __init__(self, model: Model, study: Study) -> None:
+    def __init__(
+        self, model: Model, study: Study, observed: dict[str, Floats] | None = None
+    ) -> None:
+        self._observed = observed or {}
         self.model, self.study, self.table = model, study, study.table
         self.columns = {name: self._find(name) for name in model.column_places}
 
@@ -68,6 +71,8 @@ class Binding:
                 return self.study.events.time
             case "switched_on":
                 return self._switched_on(node.value)
+            case "observed":
+                return self._observed[node.value]
             case "has_text":
                 return self._has_text(*node.value)
         if item := self._event_item(node.value):

@@ -8,7 +8,7 @@ from bqlsim.arrays import Floats
 from bqlsim.engine.binding import Binding
 from bqlsim.engine.program import Program
 from bqlsim.errors import Error, InputError, SimulationError, listing
-from bqlsim.model.expression import Expression, Varies, evaluate, substitute
+from bqlsim.model.expression import Expression, Varies, evaluate, leaves, substitute
 from bqlsim_kernels import layout
 from bqlsim_kernels.layout import Fault
 
@@ -28,9 +28,8 @@ _CAUSES = {
 }
 
 
-def explain_failure(program: Program, binding: Binding, frame: Floats, record: int) -> Error:
-    """The error for the first failed lane of a frame that stopped at `record`."""
-    lane = frame[:, np.flatnonzero(frame[layout.FAULT])[0]].copy()
+def explain_failure(program: Program, binding: Binding, lane: Floats, record: int) -> Error:
+    """The error for a lane, given as its column of the frame, that failed at `record`."""
     fault, table = Fault(lane[layout.FAULT]), binding.table
     subject, place = binding.study.ids[record], f"{table.source}, {table.position(record)}"
     if fault == Fault.LAG_BEYOND_INTERVAL:
@@ -48,7 +47,9 @@ def explain_failure(program: Program, binding: Binding, frame: Floats, record: i
 
     model = program.model
     wanted = {n: x for n, x in model.variables.items() if not x.varies & Varies.RESIDUAL}
-    wanted |= {node.value: node for node in program.effects if node.operation != "residual_effect"}
+    wanted |= {
+        node.value: node for node in leaves(model.expressions, "subject_effect", "occasion_effect")
+    }
     *shown, y = substitute([*wanted.values(), model.y], program.effects)
     values = evaluate([*shown, y], value_of)
     cause = _CAUSES[fault]

@@ -1,5 +1,6 @@
 """The parameter vectors that the kernels take: fixed effects, then Cholesky factors."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,46 +24,80 @@ class ParameterSpace:
         fixed = {
             n: value for n, value in model.values.items() if n in model.parameters or n in read
         }
-        self.names = list(fixed)
-        self._terms: dict[str, tuple[int, int, int]] = {}  # block, row and column
-        self._factor_columns: list[slice] = []
-        factors = []
-        for number, block in enumerate(model.blocks):
-            for row, column in block.entries:
-                self._terms[block.term(row, column)] = (number, row, column)
-                self._terms[block.term(column, row)] = (number, row, column)
-            first = len(self.names)
-            self.names += [factor_name(block, *entry) for entry in block.entries]
-            self._factor_columns.append(slice(first, len(self.names)))
-            factors.append(_factors(block, block.covariance[None]))
         self._column_of = {name: i for i, name in enumerate(fixed)}
+        self.names = list(fixed)
+        self._terms: dict[
+            str, tuple[int, int, int]
+        ] = {}  # the block that it is drawn in, row, column
+        self._factor_columns: list[tuple[int, slice]] = []
+        leaders = {block.names[0]: number for number, block in enumerate(model.blocks)}
+        for block in model.blocks:
+            number, first = leaders[block.same_as or block.names[0]], len(self.names)
+            for row, column in block.entries:
+                self._terms[block.term(row, column)] = self._terms[block.term(column, row)] = (
+                    number,
+                    row,
+                    column,
+                )
+            self.names += [factor_name(block, *entry) for entry in block.entries]
+            self._factor_columns.append((number, slice(first, len(self.names))))
+        factors = [_factors(block, block.covariance[None]) for block in model.blocks]
         self.default = np.hstack([np.array([list(fixed.values())]), *factors])
+
+    def canonical(self, given: str) -> str:
+        """The model's own name for a parameter, which may also go by NONMEM's."""
+        name = str(given).replace(" ", "")
+        if name in self.model.parameters:
+            return name
+        name = re.sub(r"^THETA\(?(\d+)\)?$", r"theta\1", name)
+        if match := re.fullmatch(r"(OMEGA|SIGMA)\((\d+),(\d+)\)", name):
+            a, b = (f"{'eta' if match[1] == 'OMEGA' else 'eps'}{n}" for n in match.groups()[1:])
+            name = f"var({a})" if a == b else f"cov({a},{b})"
+        if name in self._terms:
+            number, row, column = self._terms[name]
+            return self.model.blocks[number].term(row, column)
+        if name not in self.model.parameters:
+            hint = suggestion(name, self.model.values)
+            raise InputError(f"{given!r} is no parameter of {self.model.source}. {hint}")
+        return name
+
+    def covariances(self, values: Mapping[str, Floats]) -> dict[int, Floats]:
+        """For each block that these values, under canonical names, change: a matrix per row."""
+        stacks: dict[int, Floats] = {}
+        for name in (name for name in values if name in self._terms):
+            number, row, column = self._terms[name]
+            if number not in stacks:
+                stacks[number] = np.repeat(
+                    self.model.blocks[number].covariance[None],
+                    max(map(len, values.values())),
+                    axis=0,
+                )
+            stacks[number][:, row, column] = stacks[number][:, column, row] = values[name]
+        return stacks
 
     def table(self, changes: Mapping[str, Any] | None) -> Floats:
         """`changes` maps names to numbers, or to arrays of one length."""
         if not changes:
             return self.default
-        values = {name.replace(" ", ""): _numbers(name, given) for name, given in changes.items()}
+        values: dict[str, Floats] = {}
+        for given, cells in changes.items():
+            name, numbers = self.canonical(given), _numbers(given, cells)
+            if name in values and not np.allclose(values[name], numbers):
+                raise InputError(f"{given!r} is another name for {name}, but has other values.")
+            values[name] = numbers
         table = np.repeat(self.default, max(map(len, values.values())), axis=0)
-        covariances: dict[int, Floats] = {}
-        for name, value in values.items():
-            if name in self.model.parameters:
-                table[:, self._column_of[name]] = value
-            elif name in self._terms:
+        for name in values.keys() & self.model.parameters:
+            table[:, self._column_of[name]] = values[name]
+        if stacks := self.covariances(values):
+            factors = {
+                number: _factors(self.model.blocks[number], x) for number, x in stacks.items()
+            }
+            for number, columns in self._factor_columns:
+                table[:, columns] = factors.get(number, table[:, columns])
+            for name in self._column_of.keys() & self._terms:
                 number, row, column = self._terms[name]
-                if number not in covariances:
-                    original = self.model.blocks[number].covariance
-                    covariances[number] = np.repeat(original[None], len(table), axis=0)
-                covariances[number][:, row, column] = covariances[number][:, column, row] = value
-            else:
-                hint = suggestion(name, [*self._column_of, *self._terms])
-                raise InputError(f"{name!r} is no parameter of {self.model.source}. {hint}")
-        for number, stack in covariances.items():
-            table[:, self._factor_columns[number]] = _factors(self.model.blocks[number], stack)
-        for name, index in self._column_of.items():
-            if name in self._terms and self._terms[name][0] in covariances:
-                number, row, column = self._terms[name]
-                table[:, index] = covariances[number][:, row, column]
+                if number in stacks:
+                    table[:, self._column_of[name]] = stacks[number][:, row, column]
         return table
 
     def without_variability(self, table: Floats) -> Floats:
@@ -76,7 +111,7 @@ def _numbers(name: str, given: Any) -> Floats:
         values = np.array(given, dtype=np.float64, ndmin=1)
     except (TypeError, ValueError):
         values = np.array([np.nan])
-    if not np.isfinite(values).all():
+    if not len(values) or values.ndim > 1 or not np.isfinite(values).all():
         raise InputError(f"Parameter {name!r} must be a finite number in every row.")
     return values
 

@@ -1,26 +1,42 @@
 """A model laid out in a frame, with its generated code and solver compiled."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bqlsim.engine import sparsity
 from bqlsim.engine.codegen import INDIVIDUAL, OBSERVATION, STAGES, SUBJECT, Generator
 from bqlsim.engine.equations import Landmarks, equation_functions, find_landmarks
+from bqlsim.engine.likelihood import log_likelihood
 from bqlsim.engine.parameters import ParameterSpace
-from bqlsim.engine.randomness import effect_replacements, residual_model, whole_draws
+from bqlsim.engine.randomness import Residual, effect_replacements, residual_model, whole_draws
 from bqlsim.engine.structure import CLOSED_FORM, EXPLICIT, STIFF, analyse
-from bqlsim.model.expression import ZERO, Expression, Varies, at_zero, constant, leaf, substitute
+from bqlsim.model.expression import (
+    ZERO,
+    Expression,
+    Varies,
+    at_zero,
+    constant,
+    leaf,
+    leaves,
+    substitute,
+)
 from bqlsim.model.model import Model
 from bqlsim_kernels import layout
 
+if TYPE_CHECKING:
+    from bqlsim.engine.design import Design
+
+EFFECT_LEAVES = ("subject_effect", "occasion_effect", "residual_effect")
 _METHODS = {EXPLICIT: layout.EXPLICIT_ONLY, STIFF: layout.STIFF_ONLY}
 
 
-def program_for(model: Model, switched: Iterable[int] = (), solver: str | None = None) -> "Program":
+def program_for(
+    model: Model, switched: Iterable[int] = (), solver: str | None = None, likelihood: bool = False
+) -> "Program":
     """`switched` are the compartments that the study turns off at some time."""
-    key = (frozenset(switched), solver)
+    key = (frozenset(switched), solver, likelihood)
     if key not in model.compiled:
         model.compiled[key] = Program(model, *key)
     program: Program = model.compiled[key]
@@ -30,21 +46,32 @@ def program_for(model: Model, switched: Iterable[int] = (), solver: str | None =
 class Program:
     """Everything about a simulation that depends on neither the study nor parameter values."""
 
-    def __init__(self, model: Model, switched: frozenset[int], solver: str | None) -> None:
-        self.model = model
+    def __init__(
+        self, model: Model, switched: frozenset[int], solver: str | None, likelihood: bool
+    ) -> None:
+        self.model, self._key = model, (switched, solver, likelihood)
         rates = tuple(
             rate * leaf("switched_on", i) if i in switched else rate
             for i, rate in enumerate(model.derivatives)
         )
         self.structure = analyse(model, rates, solver)
         self.parameters = ParameterSpace(model)
-        self.effects = effect_replacements(model.blocks)
-        self.residual = residual_model(model, substitute([model.y], self.effects)[0])
-        self.occasion_blocks = [block for block in model.blocks if block.level == "occasion"]
+        # Nothing is drawn for effects that are fixed at zero and that no equation reads.
+        read = {node.value for node in leaves(model.expressions, *EFFECT_LEAVES)}
+        self.blocks = [b for b in model.blocks if b.covariance.any() or read & set(b.names)]
+        self.effects = effect_replacements(self.blocks)
+        (y,) = substitute([model.y], self.effects)
+        self.residual = (
+            Residual(log_likelihood(model, y), 0) if likelihood else residual_model(model, y)
+        )
+        self.occasion_blocks = [block for block in self.blocks if block.level == "occasion"]
         self.occasion_sizes = np.array(
             [whole_draws(len(block.names)) for block in self.occasion_blocks], dtype=np.int64
         )
-        self.subject_effects = [n for b in model.blocks if b.level == "subject" for n in b.names]
+        drawn = leaves(
+            (x for effect, x in self.effects.items() if effect.value in read), "subject_normal"
+        )
+        self.subject_normals = max((int(normal.value) + 1 for normal in drawn), default=0)
 
         structure, states = self.structure, self.structure.states
         sparse = sparsity.linear_programs if structure.is_exact else sparsity.elimination_programs
@@ -60,6 +87,9 @@ class Program:
             self.scratch_rows = layout.ODE_ROWS + vectors * states + len(self._entries)
         self.rows: dict[str, int] = {}
         self._generate(equations)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return program_for, (self.model, *self._key)
 
     def _generate(self, equations: dict[str, list[Expression]]) -> None:
         free_row = self._place_inputs()
@@ -86,10 +116,10 @@ class Program:
     def _place_inputs(self) -> int:
         sizes = dict.fromkeys(layout.COMPARTMENT_BLOCKS, len(self.model.compartments) + 1) | {
             "parameters": len(self.parameters.names),
-            "given": len(self.subject_effects),
+            "given_draws": 1,
             "carried": len(self.model.carry_over),
             "replicates": 1,
-            "subject_normals": whole_draws(len(self.subject_effects)),
+            "subject_normals": whole_draws(self.subject_normals),
             "occasion_normals": int(self.occasion_sizes.sum()),
             "residual_normals": whole_draws(self.residual.stride),
             "matrix": len(self.structure.matrix),
@@ -134,8 +164,6 @@ class Program:
                 return layout.STAGE_TIME
             case "inflow":
                 return int(self.rows["inflow"] + node.value)
-            case "given_effect":
-                return int(self.rows["given"] + node.value)
         return int(self.rows[node.operation + "s"] + node.value)
 
     def _place_of(self, compartment: str | None) -> int:
@@ -170,8 +198,9 @@ class Program:
         size = structure.states - structure.has_depot
         return callbacks | closed_form.solver(size, structure.has_depot)
 
-    def machine(self, steady_states: bool) -> Any:
+    def machine(self, design: "Design") -> Any:
         """A new description of this program for the kernels. Compiles what is not cached."""
+        steady_states = bool(design.records["steady_state"].any())
         fields: dict[str, Any] = {
             **self.rows,
             **{name: callback.address for name, callback in self._callbacks(steady_states).items()},
@@ -184,7 +213,8 @@ class Program:
             "reads_time": any(rate.varies & Varies.TIME for rate in self.structure.rates),
             "tracks_doses": not self.structure.is_exact or bool(self.model.y.varies & Varies.DOSE),
             "method": _METHODS.get(self.structure.solver, layout.EITHER_METHOD),
-            "subject_effects": len(self.subject_effects),
+            "subject_effects": self.subject_normals,
+            "occasion_effects": self.occasion_sizes.sum(),
             "residual_stride": self.residual.stride,
             "has_source": any(source is not ZERO for source in self.structure.sources),
             "forward": self.model.covariates == "forward",

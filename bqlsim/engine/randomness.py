@@ -44,8 +44,6 @@ def effect_replacements(blocks: Sequence[EffectBlock]) -> dict[Expression, Expre
                 * leaf(f"{block.level}_normal", first + j)
                 for j in range(0 if block.correlated else i, i + 1)
             )
-            if block.level == "subject":
-                effect += leaf("given_effect", first + i)
             replacements[leaf(f"{block.level}_effect", name)] = effect
         size = len(block.names)
         used[block.level] += whole_draws(size) if block.level == "occasion" else size

@@ -1,9 +1,7 @@
 """Splits a run into chunks and spreads them over threads."""
 
 import math
-import numbers
 import os
-import secrets
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,29 +10,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bqlsim.engine.engine import Chunk, Engine, Job
-from bqlsim.errors import InputError
+from bqlsim.engine.walker import Chunk, Job, Walker
+from bqlsim.quantities import whole_number
 from bqlsim_kernels.layout import WIDTH
 
-MOST_REPLICATES, MOST_THREADS = 2**32, 1024
+MOST_THREADS = 1024
 
 _CHUNK_SECONDS = 0.05  # keeps progress and Ctrl-C responsive
 _CHUNK_BYTES = 2**19  # so that simulated values stay in the cache, or fill just one tile
 
 Reduced = TypeVar("Reduced")
-
-
-def whole_number(name: str, value: object, least: int, most: int) -> int:
-    if isinstance(value, numbers.Real) and least <= float(value) < math.inf:
-        whole = int(math.floor(value))  # noqa: RUF046 (NumPy floors to a float)
-        if whole == value and whole <= most and not isinstance(value, bool):
-            return whole
-    raise InputError(f"{name}={value!r} must be a whole number from {least} to {most:,}.")
-
-
-def seed_to_use(seed: int | None) -> int:
-    # A drawn seed stays below 2**53, so that R and spreadsheets hold it exactly.
-    return secrets.randbits(53) if seed is None else whole_number("seed", seed, 0, 2**64 - 1)
+Span = tuple[Job, int, int]  # replicates from one number up to another
 
 
 def threads_to_use(threads: int | None) -> int:
@@ -43,39 +29,37 @@ def threads_to_use(threads: int | None) -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_chunks(engine: Engine, job: Job, first: int, stop: int, threads: int) -> Iterator[Chunk]:
-    """The replicates from `first` up to `stop`, in order. How they are split changes nothing."""
-    return run_reduced(engine, job, first, stop, threads, lambda chunk: chunk)
+def run_chunks(walker: Walker, job: Job, replicates: int, threads: int) -> Iterator[Chunk]:
+    """A run's chunks, in order. A short run stays in this thread, where it starts at once."""
+    tiles = math.ceil(replicates / WIDTH)
+    seconds = (walker.seconds_per_tile or math.inf) * tiles
+    is_small = not job.values and seconds < (_CHUNK_SECONDS if threads == 1 else 1e-3)
+    if is_small:
+        return iter([walker.run(job, 0, replicates)])
+    return run_spans(walker, [(job, 0, replicates)], threads, lambda chunk: chunk)
 
 
-def run_reduced(
-    engine: Engine,
-    job: Job,
-    first: int,
-    stop: int,
-    threads: int,
-    reduce: Callable[[Chunk], Reduced],
+def run_spans(
+    walker: Walker, spans: list[Span], threads: int, reduce: Callable[[Chunk], Reduced]
 ) -> Iterator[Reduced]:
-    """As `run_chunks`, with each chunk reduced by the thread that made it."""
-    engine.compile()
+    """Each chunk in order, reduced by the thread that made it. No chunk crosses two spans."""
+    walker.compile()
     interruption = np.zeros(1, dtype=np.int32)
 
-    def timed(start: int, replicates: int) -> Reduced:
-        began = time.perf_counter()
-        chunk = engine.run(job, start, replicates, interruption)
+    def timed(job: Job, first: int, replicates: int) -> Reduced:
+        began = time.thread_time()
+        chunk = walker.run(job, first, replicates, interruption)
         if interruption[0]:
             raise CancelledError
-        engine.seconds_per_tile = (time.perf_counter() - began) / math.ceil(replicates / WIDTH)
+        walker.seconds_per_tile = max(time.thread_time() - began, 1e-6) / math.ceil(
+            replicates / WIDTH
+        )
         return reduce(chunk)
 
-    spans = _spans(engine, job, first, stop, threads)
-    if threads == 1 and (engine.seconds_per_tile or math.inf) < _CHUNK_SECONDS:
-        yield from (timed(*span) for span in spans)
-        return
     # Kernels release the GIL, and this thread stays free to notice Ctrl-C.
     pool = ThreadPoolExecutor(threads, thread_name_prefix="bqlsim")
     try:
-        yield from in_order(pool, timed, spans, 2 * threads)
+        yield from in_order(pool, timed, _split(walker, spans, threads), 2 * threads + 1)
     finally:
         interruption[0] = 1
         pool.shutdown(cancel_futures=True)
@@ -99,20 +83,21 @@ def in_order(
 
 
 def _finished(future: Future[Reduced]) -> Reduced:
-    while not wait([future], timeout=0.2).done:  # Windows delivers Ctrl-C only between waits
+    # Windows delivers Ctrl-C only between waits.
+    while not (future.done() or wait([future], timeout=0.2).done):
         pass
     return future.result()
 
 
-def _spans(
-    engine: Engine, job: Job, first: int, stop: int, threads: int
-) -> Iterator[tuple[int, int]]:
-    bytes_per_tile = WIDTH * (4 * engine.groups + 8 * job.values * len(engine.observed.rows))
-    while first < stop:
-        seconds = engine.seconds_per_tile or _CHUNK_SECONDS
-        tiles = min(_CHUNK_SECONDS / seconds, _CHUNK_BYTES / max(bytes_per_tile, 1))
-        if threads > 1:  # ever smaller chunks, down to a millisecond, let all finish together
-            tiles = min(tiles, max((stop - first) / WIDTH / (2 * threads), 1e-3 / seconds))
-        replicates = min(WIDTH * math.ceil(tiles), stop - first)
-        yield first, replicates
-        first += replicates
+def _split(walker: Walker, spans: list[Span], threads: int) -> Iterator[tuple[Job, int, int]]:
+    left = sum(stop - first for _, first, stop in spans)
+    for job, first, stop in spans:
+        bytes_per_tile = WIDTH * (walker.groups + 8 * job.values * len(walker.rows) + 1)
+        while first < stop:
+            seconds = walker.seconds_per_tile or _CHUNK_SECONDS
+            tiles = min(_CHUNK_SECONDS / seconds, _CHUNK_BYTES / bytes_per_tile)
+            if threads > 1:  # ever smaller chunks, down to a millisecond, let all finish together
+                tiles = min(tiles, max(left / WIDTH / (2 * threads), 1e-3 / seconds))
+            replicates = min(WIDTH * math.ceil(tiles), stop - first)
+            yield job, first, replicates
+            first, left = first + replicates, left - replicates

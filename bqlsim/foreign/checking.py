@@ -16,7 +16,7 @@ from bqlsim.provenance import Provenance, digest
 from bqlsim.result import Result
 from bqlsim.stats.options import Statistics
 from bqlsim.stats.reducer import Reducer
-from bqlsim.stats.reference import Batch, MemoryReference
+from bqlsim.stats.reference import Batch, MemoryReference, joined
 from bqlsim.study.study import Study
 
 
@@ -53,18 +53,38 @@ def check_simulated(
     if statistics.prediction_corrected:
         plan = plan.with_predictions(replicates.predictions())
     reducer, reference = Reducer(plan.counted, plan.groups, statistics, scale), MemoryReference()
+    pieces: list[Batch] = []
     for values in itertools.chain([first], blocks):
         below = values < reducer.limits
-        reference.add(
-            Batch(
-                {"below": reducer.count(below), **reducer.beyond_counts(values)}, below.sum(axis=0)
-            )
-        )
+        measures = {"below": reducer.count(below), **reducer.beyond_counts(values)}
+        pieces = [*pieces, Batch(measures, below.sum(axis=0))]
+        pieces = pieces if len(pieces) < 32 else [joined(pieces)]
+    reference.add(0, whole := joined(pieces))
     inputs = study.inputs | (
         {str(simulated): digest(Path(simulated))} if isinstance(simulated, str | Path) else {}
     )
     notes = (*plan.notes, *reducer.notes)
     provenance = Provenance(
-        None, "another tool's", scale, plan.axis, plan.bins_given, plan.totals, notes, inputs
+        None,
+        "another tool's",
+        scale,
+        plan.axis,
+        plan.bins_given,
+        plan.totals,
+        notes,
+        inputs,
+        batch_size=len(whole),
     )
-    return Result(plan.groups, plan.samples, statistics, provenance, reference)
+    parts: tuple[str | bytes, ...] = (
+        plan.samples.write_csv(),
+        plan.groups.keys.write_csv(),
+        *(x.tobytes() for x in whole.measures.values()),
+    )
+    return Result(
+        plan.groups,
+        plan.samples,
+        statistics,
+        provenance,
+        reference,
+        digest("".join(map(digest, parts))),
+    )

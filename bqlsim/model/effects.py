@@ -21,6 +21,7 @@ class EffectBlock:
     covariance: Floats
     correlated: bool  # whether the off-diagonal terms are part of the model
     column: str | None = None  # what tells occasions apart
+    same_as: str | None = None  # the first effect of the block whose covariance it shares
 
     @property
     def entries(self) -> list[tuple[int, int]]:
@@ -50,9 +51,9 @@ def _correlations(covariances: Floats) -> tuple[Floats, ...]:
     return covariances / safe[..., :, None] / safe[..., None, :], sds
 
 
-def are_valid(covariances: Floats) -> Flags:
+def are_valid(covariances: Floats, rounding: float = _ROUNDING) -> Flags:
     """Which of a stack of symmetric matrices are positive semi-definite."""
-    return np.asarray(np.linalg.eigvalsh(_correlations(covariances)[0])[..., 0] >= -_ROUNDING)
+    return np.asarray(np.linalg.eigvalsh(_correlations(covariances)[0])[..., 0] >= -rounding)
 
 
 def cholesky(covariances: Floats) -> Floats:

@@ -36,13 +36,13 @@ _LEAVES = {
     "column": Varies.DATA,
     "has_text": Varies.DATA,  # the value is (column, text)
     "record_time": Varies.DATA,
+    "observed": Varies.DATA,  # for a likelihood only
     "switched_on": Varies.DATA,
     "parameter": Varies.PARAMETER,
     "subject_effect": Varies.SUBJECT,
     "occasion_effect": Varies.OCCASION,
     "residual_effect": Varies.RESIDUAL,
     "subject_normal": Varies.SUBJECT,
-    "given_effect": Varies.SUBJECT,
     "occasion_normal": Varies.OCCASION,
     "residual_normal": Varies.RESIDUAL,
     "carried": Varies.HISTORY,  # a variable's value on the previous record

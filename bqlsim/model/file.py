@@ -6,7 +6,7 @@ import os
 import re
 import tomllib
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,7 @@ _CHOICES = {"scale": ("linear", "log", "log10"), "covariates": ("backward", "for
 _EQUATIONS = ("individual", "dynamics", "observation")
 _KEYS = (
     *(*_EQUATIONS, "parameters", *_LEVELS, *_CHOICES),
-    *("carry_over", "truncated_at", "initially_off", "notes"),
+    *("carry_over", "truncated_at", "initially_off", "notes", "bounds"),
 )
 _SPREADS = ("covariance", "variance", "sd")
 
@@ -90,6 +90,7 @@ def parse_model(text: str, source: str = "the model") -> Model:
         carry_over=carry_over,
         truncated_at=_truncation(file, at_record[0]),
         initially_off=_texts(file, "initially_off", compartments),
+        bounds=_bounds(file, parameters),
         notes=_texts(file, "notes"),
         column_places=occasions | translator.column_places,
     )
@@ -154,6 +155,18 @@ def _texts(file: _File, key: str, choices: list[str] | None = None) -> tuple[str
     return tuple(texts)
 
 
+def _bounds(file: _File, parameters: dict[str, float]) -> dict[str, tuple[float, float]]:
+    table, start = file.content.get("bounds", {}), file.find("bounds")
+    if not isinstance(table, dict):
+        raise file.error("bounds", "write [bounds], then one `name = [lower, upper]` per line.")
+    file.check_keys(table, tuple(parameters), start)
+    for name, ends in table.items():
+        is_pair = isinstance(ends, list) and [type(x) in (int, float) for x in ends] == [True] * 2
+        if not is_pair or not ends[0] <= parameters[name] <= ends[1]:
+            raise file.error(name, "give [lower, upper] around its value; inf is allowed.", start)
+    return {name: (ends[0], ends[1]) for name, ends in table.items()}
+
+
 def _truncation(file: _File, y: Expression) -> float | None:
     bound = file.content.get("truncated_at")
     if bound is not None and not (_is_number(bound) and are_linear([y], Varies.RESIDUAL)):
@@ -198,21 +211,25 @@ def _equations(file: _File, key: str) -> Block:
 
 
 def _effect_blocks(file: _File) -> tuple[EffectBlock, ...]:
-    blocks = []
+    blocks: list[EffectBlock] = []
     for key, level in _LEVELS.items():
         tables, start = file.content.get(key, []), 0
         if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
             raise file.error(key, f"start each block with [[{key}]], in double brackets.")
         for table in tables:
             start = file.find(key, start) + len(key)
-            blocks.append(_effect_block(file, level, table, start))
+            blocks.append(_effect_block(file, level, table, start, blocks))
     size = sum(len(block.names) for block in blocks)
     file.check_size("names", size, MOST_EFFECTS, "random effects")
     return tuple(blocks)
 
 
-def _effect_block(file: _File, level: Level, table: dict[str, Any], start: int) -> EffectBlock:
-    file.check_keys(table, ("names", *_SPREADS, *["column"] * (level == "occasion")), start)
+def _effect_block(
+    file: _File, level: Level, table: dict[str, Any], start: int, earlier: list[EffectBlock]
+) -> EffectBlock:
+    file.check_keys(
+        table, ("names", "same_as", *_SPREADS, *["column"] * (level == "occasion")), start
+    )
     names, column = table.get("names"), table.get("column")
     if not names or not isinstance(names, list) or not all(isinstance(n, str) for n in names):
         raise file.error("names", 'each block needs a list such as names = ["eta_cl"].', start)
@@ -220,6 +237,17 @@ def _effect_block(file: _File, level: Level, table: dict[str, Any], start: int) 
     if level == "occasion" and not isinstance(column, str):
         raise file.error("names", 'say what tells occasions apart, as in column = "OCC".', start)
     given = [key for key in _SPREADS if key in table]
+    if "same_as" in table:
+        twins = [
+            b for b in earlier if b.names[0] == table["same_as"] and len(b.names) == len(names)
+        ]
+        if given or not twins:
+            message = (
+                "same_as stands alone, and names the first effect of an earlier block as large."
+            )
+            raise file.error("same_as", message, start)
+        leader = twins[0].same_as or twins[0].names[0]
+        return replace(twins[0], level=level, names=tuple(names), column=column, same_as=leader)
     if len(given) != 1:
         raise file.error("names", "give exactly one of covariance, variance and sd.", start)
 

@@ -23,6 +23,7 @@ class Model:
     scale: Literal["linear", "log", "log10"]
     covariates: Literal["backward", "forward"] | None  # None where the file does not say
     carry_over: dict[str, tuple[float, Expression]]  # the first value, and each record's new one
+    bounds: dict[str, tuple[float, float]]  # for draws from a covariance matrix
     truncated_at: float | None
     initially_off: tuple[str, ...]
     notes: tuple[str, ...]  # shown with every result

@@ -19,7 +19,7 @@ from bqlsim.nonmem.as_quantified import as_quantified, at_call
 from bqlsim.nonmem.carry_over import resolve_unset
 from bqlsim.nonmem.control import read_control
 from bqlsim.nonmem.data import Data, read_data
-from bqlsim.nonmem.estimates import read_estimates
+from bqlsim.nonmem.estimates import Estimates, read_estimates
 from bqlsim.nonmem.likelihoods import analyse, scale_of
 from bqlsim.nonmem.predpp import read_system
 from bqlsim.nonmem.records import roles_of
@@ -94,7 +94,7 @@ def load_nonmem(
         table = run.completed(dataset.table(rows))
         found = analyse(trace, table)
     samples = Samples(run, table, roles, found, ~dataset.kept[rows], lloq)
-    model = _model(run, samples, notes)
+    model = _model(run, samples, estimates, notes)
     study_notes = [*dataset.notes, *study_notes, *samples.notes()]
     files = [control.path, dataset.path, *filter(None, [estimates.file])]
     return model, build_study(*samples.as_study(), notes=study_notes, files=files, **study_options)
@@ -126,7 +126,7 @@ def _rows_to_check(
     return dataset.kept | restored & bool(has_limit), notes
 
 
-def _model(run: Translation, samples: Samples, notes: list[str]) -> Model:
+def _model(run: Translation, samples: Samples, estimates: Estimates, notes: list[str]) -> Model:
     table, found = samples.table, samples.found
     code, replaced = as_quantified(
         run, table, found, samples.quantified, samples.censored, samples.roles["flag"]
@@ -149,10 +149,11 @@ def _model(run: Translation, samples: Samples, notes: list[str]) -> Model:
     table.refuse(
         still_likelihood & (samples.quantified | samples.censored) & (result == "Y"), None, problem
     )
+    mus = [name for name in tools.written(code.individual) if name.startswith("MU_")]  # for .phi
     exits = variables["exited"].operation != "constant"
     last = tools.parse(f"y = {result}" + " if not exited else log(-1)" * exits)
     code, carried = resolve_unset(
-        run, replace(code, observation=code.observation + last), {"y"}, table
+        run, replace(code, observation=code.observation + last), {"y", *mus}, table
     )
     _refuse_observed(run, code)
 
@@ -165,13 +166,19 @@ def _model(run: Translation, samples: Samples, notes: list[str]) -> Model:
             for b in blocks
         ]
     parameters = {name: run.declared.values[name] for name in run.declared.named("parameter")}
+    bounds = {
+        name: (theta.lower, theta.upper)
+        for name, theta in zip(parameters, estimates.thetas, strict=True)
+        if theta.lower <= theta.value <= theta.upper
+        and not (theta.fixed or theta.lower == -theta.upper == -math.inf)
+    }
     scale = scale_of(variables[result])
     notes += [f"DV is taken to be on the {scale} scale, and so are its limits."] * (
         scale != "linear"
     )
     settings = {"notes": notes, "scale": scale, "truncated_at": 0 if found.truncated else None}
     text = model_text(
-        run, code, carried, parameters, blocks, run.items | set(renamed.values()), settings
+        run, code, carried, parameters, blocks, run.items | set(renamed.values()), settings, bounds
     )
     return parse_model(text, f"{run.path} (as converted)")
 

@@ -84,16 +84,15 @@ def effect_blocks(estimates: Estimates) -> list[EffectBlock]:
         "OMEGA": ("subject", "eta"),
         "SIGMA": ("residual", "eps"),
     }
-    return [
-        EffectBlock(
-            level,
-            tuple(f"{name}{n}" for n in block.numbers),
-            block.covariance,
-            len(block.numbers) > 1,
-        )
-        for kind, (level, name) in kinds.items()
-        for block in estimates.variances[kind]
-    ]
+    blocks: list[EffectBlock] = []
+    for kind, (level, name) in kinds.items():
+        for block in estimates.variances[kind]:
+            names = tuple(f"{name}{number}" for number in block.numbers)
+            leader = (blocks[-1].same_as or blocks[-1].names[0]) if block.same else None
+            blocks.append(
+                EffectBlock(level, names, block.covariance, len(names) > 1, same_as=leader)
+            )
+    return blocks
 
 
 def translate(

@@ -8,9 +8,10 @@ import polars as pl
 from bqlsim.arrays import Flags, Floats
 from bqlsim.engine.binding import Binding
 from bqlsim.engine.design import Observations
-from bqlsim.engine.engine import Engine, Job, Numerics
-from bqlsim.engine.runner import run_chunks
+from bqlsim.engine.engine import Engine
+from bqlsim.engine.walker import Job, Numerics
 from bqlsim.errors import InputError, SimulationError
+from bqlsim.model.expression import ZERO
 from bqlsim.model.file import parse_model
 from bqlsim.nonmem import statements as tools
 from bqlsim.nonmem.as_quantified import at_call
@@ -123,13 +124,19 @@ def _individual_estimates(
         return found, True
     path = output_file(control, ".phi") if control.all("ESTIMATION") else None
     phi = read_last_step(path) if path else None
+    firsts = first_records(table)
+
+    def mu(number: str) -> Floats:
+        value = trace.variables.get(f"MU_{number}", ZERO)
+        return np.asarray(trace.on_records([value], table)[value][firsts])
+
     if (
         phi is None
-        or (etas := etas_in_phi(phi, trace, table)) is None
-        or not set(names) <= set(etas)
+        or phi.height != len(firsts)
+        or len(etas := etas_in_phi(phi, names, mu)) < len(names)
     ):
         return None, False
-    repeats = np.diff(first_records(table), append=len(table))
+    repeats = np.diff(firsts, append=len(table))
     # EM methods write conditional means to .phi, but may table the modes.
     return {name: etas[name].repeat(repeats) for name in names}, "ETA(1)" in phi
 
@@ -195,10 +202,10 @@ class _Probe:
             # Every other replicate shows how far an error within tolerance moves a residual.
             "nudge": np.tile([0, rtol * variable.startswith("IWRE")], len(numbers)),
         }
-        job = Job(0, self.engine.program.parameters.table(settings), values=True)
+        job = Job(0, self.engine.walker.program.parameters.table(settings), values=True)
         try:
-            chunks = run_chunks(self.engine, job, 0, 2 * len(numbers), threads=1)
-            values = np.concatenate([chunk.values for chunk in chunks])
+            with self.engine.explaining() as walker:
+                values = walker.run(job, 0, 2 * len(numbers)).values
         except SimulationError as error:
             raise Disagreement(f"{column} cannot be computed as NONMEM did. {error}") from error
         ours, theirs = values[::2], self.tabled[column].values[self.rows]

@@ -23,6 +23,7 @@ def model_text(
     blocks: Sequence[EffectBlock],
     columns: set[str],
     settings: Mapping[str, Any],
+    bounds: Mapping[str, tuple[float, float]] | None = None,
 ) -> str:
     """Refuses whatever the code still reads that has no meaning here."""
     read = tools.read(code.statements)
@@ -56,7 +57,10 @@ def model_text(
         lines += [f'\n{key} = """', *map(ast.unparse, statements), '"""'] if statements else []
     lines += ["\n[parameters]", *(f"{name} = {value!r}" for name, value in parameters.items())]
     lines += ["\n[carry_over]", *(f"{name} = 0" for name in carried)] if carried else []
-    for block in (block for block in blocks if not set(block.names).isdisjoint(read)):
+    lines += (
+        ["\n[bounds]", *(f"{name} = {list(x)}" for name, x in bounds.items())] if bounds else []
+    )
+    for block in blocks:
         lines += [f"\n[[{_TABLES[block.level]}]]", f"names = {_toml(list(block.names))}"]
         lines += [f"column = {_toml(block.column)}"] if block.column else []
         key, values = (
@@ -64,7 +68,9 @@ def model_text(
             if block.correlated
             else ("variance", np.diag(block.covariance))
         )
-        lines.append(f"{key} = {values.tolist()}")
+        lines.append(
+            f'same_as = "{block.same_as}"' if block.same_as else f"{key} = {values.tolist()}"
+        )
     return "\n".join(lines) + "\n"
 
 

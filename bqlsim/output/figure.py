@@ -15,9 +15,9 @@ from matplotlib.patches import Patch
 from bqlsim.errors import InputError
 from bqlsim.output import panels
 from bqlsim.output.text import caption, printable
+from bqlsim.provenance import BIASED, FAILED
 from bqlsim.stats.groups import BIN, Names
 from bqlsim.stats.verdict import group_name, headline
-from bqlsim.study.pitfalls import BIASED
 
 if TYPE_CHECKING:
     from bqlsim.result import Result
@@ -50,7 +50,7 @@ def draw(
         words = [
             caption(result),
             headline(result),
-            *(x for x in result.notes if x.startswith(BIASED)),
+            *(x for x in result.notes if x.startswith((BIASED, FAILED))),
         ]
         words += [f"The first {count} of {len(rates):,} strata are shown."] * (count < len(rates))
         axes = _new_axes(

@@ -110,7 +110,12 @@ class _Design:
         splits = [s for s in self._stretches() if any(s[0] < cut < s[1] for cut in cuts)]
         is_full_enough = not splits or len(self.x) >= 8 * (len(cuts) + 1)
         ends = [0, *self.breaks, len(self.x)]
-        certain = {at for i, at in enumerate(self.breaks) if self._strength(*ends[i : i + 3]) > 4}
+        # Two or three samples lie close together by chance, which makes any gap look wide.
+        certain = {
+            at
+            for start, at, stop in zip(ends, ends[1:], ends[2:], strict=False)
+            if self._strength(start, at, stop) >= (4 if stop - start > 7 else math.inf)
+        }
         return certain <= cuts and all(self._is_diffuse(*s) for s in splits) and is_full_enough
 
 

@@ -29,6 +29,20 @@ def number_rows(keys: pl.DataFrame) -> tuple[pl.DataFrame, Integers]:
     return ordered.filter(is_new), numbers
 
 
+class Pooling:
+    """Sums the last axis of counts into rows, each of which has at least one member."""
+
+    def __init__(self, row_of_member: Integers) -> None:
+        self.order = np.argsort(row_of_member, kind="stable")
+        self.starts = np.flatnonzero(np.diff(row_of_member[self.order], prepend=-1))
+
+    def __call__(self, counts: Counts) -> Counts:
+        ordered = np.take(counts, self.order, axis=-1)
+        if len(self.order) == len(self.starts):
+            return ordered.astype(np.int32)
+        return np.add.reduceat(ordered, self.starts, axis=-1, dtype=np.int32)
+
+
 @dataclass(frozen=True)
 class Margin:
     """A pooling of the groups into rows."""
@@ -38,23 +52,13 @@ class Margin:
     binned: bool = True
 
     @cached_property
-    def _runs(self) -> tuple[Integers, Integers]:
-        order = np.argsort(self.row_of_group, kind="stable")
-        return order, np.searchsorted(self.row_of_group[order], np.arange(self.keys.height))
+    def pool(self) -> Pooling:
+        return Pooling(self.row_of_group)
 
     @cached_property
     def members(self) -> list[bytes]:
         """For each row, a key for the set of groups in it."""
-        order, starts = self._runs
-        return [groups.tobytes() for groups in np.split(order, starts[1:])]
-
-    def pool(self, counts: Counts) -> Counts:
-        """Sum the last axis, which runs over the groups, into this margin's rows."""
-        order, starts = self._runs
-        ordered = np.take(counts, order, axis=-1)
-        if len(order) == len(starts):
-            return ordered.astype(np.int32)
-        return np.add.reduceat(ordered, starts, axis=-1, dtype=np.int32)
+        return [groups.tobytes() for groups in np.split(self.pool.order, self.pool.starts[1:])]
 
 
 @dataclass(frozen=True)

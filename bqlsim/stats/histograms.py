@@ -19,9 +19,21 @@ class Histograms:
         self.frequencies = np.zeros(int((self.sizes + 1).sum()), dtype=np.int64)
         self.replicates = 0
         for chunk in chunks:
-            cells = (chunk + self.offsets).ravel()
-            self.frequencies += np.bincount(cells, minlength=len(self.frequencies))
-            self.replicates += len(chunk)
+            self.add(chunk)
+
+    def add(self, chunk: Counts) -> None:
+        """Add replicates, before anything is read."""
+        cells = (chunk + self.offsets).ravel()
+        self.frequencies += np.bincount(cells, minlength=len(self.frequencies))
+        self.replicates += len(chunk)
+
+    @staticmethod
+    def side_by_side(parts: list["Histograms"]) -> "Histograms":
+        """All their columns. Each must have as many replicates."""
+        whole = Histograms([], np.concatenate([part.sizes for part in parts]))
+        whole.frequencies = np.concatenate([part.frequencies for part in parts])
+        whole.replicates = parts[0].replicates
+        return whole
 
     @cached_property
     def _cumulative(self) -> Integers:

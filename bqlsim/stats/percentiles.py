@@ -16,12 +16,7 @@ class Percentiles:
     def __init__(
         self, counted: pl.DataFrame, groups: int, statistics: Statistics, scale: str
     ) -> None:
-        self.counted, self.groups, self.statistics, self.is_log = (
-            counted,
-            groups,
-            statistics,
-            scale != "linear",
-        )
+        self.groups, self.statistics, self.is_log = groups, statistics, scale != "linear"
         self.used = np.ones(counted.height, dtype=bool)
         self._correction: Floats | None = None
         if statistics.prediction_corrected:
@@ -68,19 +63,20 @@ class Percentiles:
             result[:, groups] = interpolate(low, high, position % 1)
         return result.reshape(len(values), -1)
 
-    def observed(self) -> Sequence[Floats]:
+    def observed(self, counted: pl.DataFrame) -> Sequence[Floats]:
         """Each percentile with censored values at the bottom of their intervals, and the top."""
-        status = pl.col("status")  # the bottom is not 0: an additive error makes negative results
-        ends = self.counted.select(
-            bottom=pl.when(status == "below")
-            .then(-np.inf)
-            .when(status == "above")
-            .then("upper_limit")
-            .otherwise(pl.col("value").fill_null(pl.col("limit"))),
-            top=pl.when(status == "below")
-            .then("limit")
-            .when(status == "above")
-            .then(np.inf)
-            .otherwise(pl.col("value").fill_null(np.inf)),
-        )
-        return list(self.of(np.ascontiguousarray(ends.to_numpy().T)))
+        return list(self.of(result_intervals(counted)))
+
+
+def result_intervals(samples: pl.DataFrame) -> Floats:
+    """Two rows: the least and the most that each sample's result can be."""
+    status, value = pl.col("status"), pl.col("value")
+    is_below, is_above = status == "below", status == "above"
+    # The least is not 0: an additive error makes negative results.
+    least = pl.when(is_below).then(-np.inf).when(is_above).then("upper_limit")
+    most = pl.when(is_below).then("limit").when(is_above).then(np.inf)
+    ends = samples.select(
+        least=least.otherwise(value.fill_null(pl.col("limit"))),
+        most=most.otherwise(value.fill_null(np.inf)),
+    )
+    return np.ascontiguousarray(ends.to_numpy().T)

@@ -7,13 +7,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from bqlsim.arrays import Counts, Floats
-from bqlsim.stats.groups import Groups, Margin
+from bqlsim.stats.groups import Groups, Pooling
 from bqlsim.stats.options import Statistics
-from bqlsim.stats.patterns import Patterns
+from bqlsim.stats.patterns import PATTERNS, Patterns
 from bqlsim.stats.percentiles import Percentiles
 
 
 class Reducer:
+    """Holds arrays only, so it can go to another process."""
+
     def __init__(
         self, counted: pl.DataFrame, groups: Groups, statistics: Statistics, scale: str
     ) -> None:
@@ -21,7 +23,7 @@ class Reducer:
             counted["limit"].to_numpy(),
             counted["upper_limit"].to_numpy(),
         )
-        self._of_samples = Margin(groups.keys, counted["group"].to_numpy())
+        self._of_samples = Pooling(counted["group"].to_numpy())
         self._count_type = np.min_scalar_type(groups.sizes.max())
         self.has_upper_limits = bool(counted["upper_limit"].count())
         self.percentiles = (
@@ -32,6 +34,10 @@ class Reducer:
         self.patterns = (
             Patterns(counted, groups.margin(binned=False)) if statistics.patterns else None
         )
+
+        per_group = 1 + self.has_upper_limits + len(statistics.quantiles)
+        patterns = len(PATTERNS) * len(self.patterns.subjects) if self.patterns else 0
+        self.columns = groups.keys.height * per_group + patterns  # that are kept of a replicate
 
     @property
     def needs_values(self) -> bool:
@@ -49,7 +55,7 @@ class Reducer:
 
     def count(self, is_counted: Counts) -> Counts:
         """From replicates x samples, to replicates x groups."""
-        return self.compact(self._of_samples.pool(is_counted))
+        return self.compact(self._of_samples(is_counted))
 
     def beyond_counts(self, values: Floats) -> dict[str, NDArray[Any]]:
         measures: dict[str, NDArray[Any]] = {}

@@ -14,13 +14,13 @@ RESERVED_NAMES = (
     *(*BIN, "n", "observed", "observed_fraction", "expected_fraction", "lower", "median", "upper"),
     *("outside", "undecided", "excess", "p_at_most", "p_at_least", "variance_ratio"),
     *("lower_min", "lower_max", "upper_min", "upper_max", "band_lower", "band_upper"),
-    *("outside_band", "quantile", "observed_min", "observed_max", "pattern", "scenario"),
+    *("outside_band", "quantile", "observed_min", "observed_max", "pattern", "scenario", "seed"),
 )
 
 
 def summarise(
     reference: Histograms,
-    observed: Counts | None,
+    observed: Counts | Floats | None,
     statistics: Statistics,
     independent: int | None = None,
     band: tuple[Floats, Floats] | None = None,
@@ -34,8 +34,8 @@ def summarise(
     for name, p in (("lower", probabilities[0]), ("upper", probabilities[2])):
         limits[f"{name}_min"], limits[f"{name}_max"] = _order_interval(reference, p, independent)
     limits["band_lower"], limits["band_upper"] = band or [np.full(len(sizes), np.nan)] * 2
-    is_known = np.nan if observed is None else 1.0
-    count = np.zeros(len(sizes), dtype=np.int64) if observed is None else observed.astype(np.int64)
+    counted = np.full(len(sizes), np.nan) if observed is None else observed * 1.0
+    count, is_known = np.nan_to_num(counted).astype(np.int64), counted * 0 + 1
     binomial = mean * (1 - mean / sizes)
     columns = {
         "observed": count * is_known,
@@ -83,3 +83,18 @@ def _order_interval(
         else reference.sizes
     )
     return first.astype(np.float64), last.astype(np.float64)
+
+
+def bounded(low: pl.DataFrame, high: pl.DataFrame) -> pl.DataFrame:
+    """One summary from two, in which failed samples were counted as not BQL, and as BQL."""
+    both = low.with_columns(
+        high.select("upper", "upper_min", "upper_max", "band_upper", "p_at_least")
+    )
+    seen = pl.col("observed_fraction")
+    return both.with_columns(
+        outside=(seen < pl.col("lower")) | (seen > pl.col("upper")),
+        outside_band=(seen < pl.col("band_lower")) | (seen > pl.col("band_upper")),
+        undecided=low["undecided"] | high["undecided"] | (low["outside"] != high["outside"]),
+        median_max=high["median"],
+        expected_fraction_max=high["expected_fraction"],
+    )

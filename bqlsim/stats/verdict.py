@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from bqlsim.errors import listing
+from bqlsim.provenance import BIASED, FAILED
 from bqlsim.stats.groups import BIN
-from bqlsim.study.pitfalls import BIASED
 
 if TYPE_CHECKING:
     from bqlsim.result import Result
@@ -87,7 +87,10 @@ def headline(result: "Result") -> str:
 
 def explain(result: "Result") -> list[str]:
     """The headline, then whatever lies behind it."""
-    lines = [headline(result), *(note for note in result.notes if note.startswith(BIASED))]
+    lines = [
+        headline(result),
+        *(note for note in result.notes if note.startswith((BIASED, FAILED))),
+    ]
     if result.p_value is None:
         return lines
     for row in result.drivers().head(_MOST_DRIVERS).iter_rows(named=True):

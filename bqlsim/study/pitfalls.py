@@ -4,8 +4,7 @@ import numpy as np
 import polars as pl
 
 from bqlsim.errors import listing
-
-BIASED = "The check is biased"
+from bqlsim.provenance import BIASED
 
 
 def sampling_notes(samples: pl.DataFrame) -> list[str]:

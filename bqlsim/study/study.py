@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,7 +53,7 @@ class Study:
     def ids(self) -> pl.Series:
         return self.records[str(self.roles["id"])]
 
-    @property
+    @cached_property
     def inputs(self) -> dict[str, str]:
         return self.files or {self.table.source: digest(self.records.write_csv())}
 

@@ -9,6 +9,7 @@ import numpy as np
 
 # Four AVX2 registers: enough independent work to hide latency, too little to spill much.
 WIDTH = 16
+ALIGNMENT = 64  # of a frame, in bytes: a cache line
 
 # Rows at fixed places in the frame.
 Y = 0  # the simulated result
@@ -100,7 +101,7 @@ _FIRST_ROWS = (
     *COMPARTMENT_BLOCKS,
     *(
         "parameters",
-        "given",
+        "given_draws",
         "carried",
         "replicates",
         "subject_normals",
@@ -116,10 +117,11 @@ _SIZES = (
     "landmark_count",
     "smooth_landmarks",  # the leading ones
     "subject_effects",
+    "occasion_effects",  # of all blocks, each rounded up to a multiple of 4
     "residual_stride",  # normals set aside per sample: 0, 1, 2 or a multiple of 4
     "groups",
 )
-_SWITCHES = ("has_source", "tracks_doses", "forward", "reads_time", "method")
+_SWITCHES = ("has_source", "tracks_doses", "forward", "reads_time", "method", "tolerant")
 _RUNNING = (
     *("seed", "residual_block", "series_count", "infusion_count", "flowing", "ladder_levels"),
     *("restarted", "explicit_steps", "stiff_steps", "failed_record"),

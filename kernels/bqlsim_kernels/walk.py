@@ -10,6 +10,7 @@ from numba import types
 from bqlsim_kernels import dosing, infusions, random
 from bqlsim_kernels.compilation import entry_point, inline, kernel
 from bqlsim_kernels.layout import (
+    ALIGNMENT,
     DOSE,
     FAULT,
     FAULTED,
@@ -38,7 +39,7 @@ from bqlsim_kernels.memory import (
     numbers_at,
     rows_at,
 )
-from bqlsim_kernels.simd import convert, count, lane_numbers, lesser, view, where
+from bqlsim_kernels.simd import anywhere, convert, count, lane_numbers, lesser, view, where
 
 Array = Any
 
@@ -60,17 +61,32 @@ def _draw(
     random.draw_normals(frame + row, rows, replicates, subject, purpose, block, machine.seed)
 
 
+@kernel
+def _take_given(
+    frame: Rows, machine: Machine, row: int, rows: int, own: Array, column: int
+) -> None:
+    """Read normals from the subject's own table in place of drawing them."""
+    for lane in range(WIDTH):
+        draw = int(frame[machine.given_draws, lane])
+        for i in range(rows):
+            frame[row + i, lane] = own[draw, column + i]
+
+
 @inline
 def _draw_occasions(
-    frame: Rows, machine: Machine, subject: int, occasions: Array, sizes: Array, index: int
+    frame: Rows, machine: Machine, subject: int, occasions: Array, sizes: Array, given: Array
 ) -> None:
     """Draw for each block whose entry is not -1: that is the number of the occasion to start."""
     row = machine.occasion_normals
     for block in range(len(sizes)):
-        if occasions[index, block] >= 0:
-            purpose, first = random.FIRST_OCCASION_BLOCK + block, occasions[index, block]
-            _draw(frame, machine, row, sizes[block], subject, purpose, first * (sizes[block] >> 2))
-        row += sizes[block]
+        number, size = occasions[block], sizes[block]
+        if number >= 0 and given.shape[2] > machine.subject_effects:
+            column = number * machine.occasion_effects + row - machine.occasion_normals
+            _take_given(frame, machine, row, size, given[subject], machine.subject_effects + column)
+        elif number >= 0:
+            purpose = random.FIRST_OCCASION_BLOCK + block
+            _draw(frame, machine, row, size, subject, purpose, number * (size >> 2))
+        row += size
 
 
 @inline
@@ -86,34 +102,60 @@ def _observe(frame: Rows, machine: Machine, record: Record, data: Pointer, subje
     fail(frame, ~valid, Fault.NOT_A_NUMBER.value)
 
 
+@kernel
+def _count_failed(frame: Rows, machine: Machine, group: int) -> None:
+    """A failed sample has no value. A fault in its own arithmetic spares the later samples."""
+    failed = frame[FAULT] != 0
+    frame[Y] = where(failed, np.nan, frame[Y])
+    if group >= 0:
+        frame[machine.counters + machine.groups + group] += where(failed, 1.0, 0.0)
+    frame[FAULT] = where(frame[FAULT] == Fault.NOT_A_NUMBER.value, 0.0, frame[FAULT])
+
+
 @inline
-def _start_tile(frame: Rows, machine: Machine, parameters: Array, first: int, last: int) -> None:
+def _start_tile(
+    frame: Rows, machine: Machine, parameters: Array, draws: int, first: int, last: int
+) -> None:
     # Spare lanes repeat the last replicate, so they cannot fail on their own.
     replicates = convert(lesser(lane_numbers() + first, last), np.int64)
     frame[machine.replicates] = view(replicates, np.float64)
     for lane in range(WIDTH):
-        draw = min(first + lane, last) % len(parameters)
+        replicate = min(first + lane, last)
+        frame[machine.given_draws, lane] = replicate % max(draws, 1)
         for column in range(parameters.shape[1]):
-            frame[machine.parameters + column, lane] = parameters[draw, column]
-    for group in range(machine.groups):
-        frame[machine.counters + group] = 0.0
-    frame[FAULT], frame[FAULTED] = 0.0, 0.0
+            frame[machine.parameters + column, lane] = parameters[
+                replicate % len(parameters), column
+            ]
     call_model(machine.setup, frame, numbers_at(0), frame)
 
 
 @inline
-def _start_subject(frame: Rows, machine: Machine, subject: int) -> None:
-    rows, effects = machine.subject_normals, machine.subject_effects
-    _draw(frame, machine, rows, effects, subject, random.SUBJECT_EFFECTS, 0)
+def _start_subject(frame: Rows, machine: Machine, subject: int, given: Array) -> None:
+    row, rows = machine.subject_normals, machine.subject_effects
+    if len(given):
+        _take_given(frame, machine, row, rows, given[subject], 0)
+    else:
+        _draw(frame, machine, row, rows, subject, random.SUBJECT_EFFECTS, 0)
     machine.residual_block = -1
+    frame[FAULT], frame[FAULTED, 0] = 0.0, 0.0
     call_model(machine.subject, frame, numbers_at(0), frame)
+
+
+@inline
+def _must_stop(frame: Rows, machine: Machine) -> bool:
+    is_bad_input = anywhere(frame[FAULT] == Fault.LAG_BEYOND_INTERVAL.value)
+    if is_bad_input:
+        frame[FAULT] = Fault.LAG_BEYOND_INTERVAL.value
+    return bool(is_bad_input or not machine.tolerant)
 
 
 def _walk(
     machines: Array,
     memory: Array,
+    interruption: Array,
     constants: Array,
     parameters: Array,
+    given: Array,
     starts: Array,
     records: Array,
     data: Array,
@@ -127,28 +169,36 @@ def _walk(
 ) -> int:
     """Simulate `replicates` replicates from number `first`; return how many were finished.
 
-    memory: the frame, whose leading rows take the `constants`.
+    memory: room for the aligned frame, whose leading rows take the `constants`.
+    interruption: one number, which another thread sets to stop the walk.
     parameters: draws x parameters; replicate m takes row m modulo their number.
+    given: subjects x draws x normals, taken likewise in place of random ones. May be empty.
     starts: each subject's first record, then the number of records.
     data: records x the values that the model derives from the study's columns.
-    counts (out): replicates x groups.
+    counts (out): replicates x groups, followed if `tolerant` by the failed samples in each.
     tallies (added to): per observed record, the replicates in which it was BQL.
     values (out): tiles x observed records x WIDTH. Left alone if empty, as are the tallies.
 
-    A fault stops the walk at once, with the frame as it was and `failed_record` set.
+    Otherwise a fault stops the walk at once, with the frame as it was and `failed_record` set.
     """
-    machine, frame = machines[0], rows_at(memory.ctypes.data)
+    address = np.int64(memory.ctypes.data)
+    machine, frame = machines[0], rows_at(address + -address % ALIGNMENT)
+    machine.interruption = interruption.ctypes.data
     for row in range(len(constants)):
         frame[row] = constants[row]
     for done in range(0, replicates, WIDTH):
         lanes = min(WIDTH, replicates - done)
         in_use = lane_numbers() < lanes
         tile_values = rows_at(values.ctypes.data) + done // WIDTH * values.shape[1]
-        _start_tile(frame, machine, parameters, first + done, first + replicates - 1)
+        _start_tile(
+            frame, machine, parameters, given.shape[1], first + done, first + replicates - 1
+        )
+        for column in range(counts.shape[1]):
+            frame[machine.counters + column] = 0.0
         for subject in range(len(starts) - 1):
             if is_interrupted(machine):
                 return done
-            _start_subject(frame, machine, subject)
+            _start_subject(frame, machine, subject, given)
             for index in range(starts[subject], starts[subject + 1]):
                 record = records[index]
                 flags, row_data = (
@@ -158,19 +208,25 @@ def _walk(
                 if flags & RESET:
                     dosing.restart(frame, machine, record.time)
                 if flags & UPDATE_BEFORE:
-                    _draw_occasions(frame, machine, subject, occasions, occasion_sizes, index)
+                    _draw_occasions(
+                        frame, machine, subject, occasions[index], occasion_sizes, given
+                    )
                     _update(frame, machine, row_data)
                 if flags & RESET:
                     dosing.set_initial_amounts(frame, machine)
                 else:
                     dosing.run_until(frame, machine, record.time, flags & HOLD_TIED_DOSES != 0)
                 if flags & UPDATE_AFTER:
-                    _draw_occasions(frame, machine, subject, occasions, occasion_sizes, index)
+                    _draw_occasions(
+                        frame, machine, subject, occasions[index], occasion_sizes, given
+                    )
                     _update(frame, machine, row_data)
                 if flags & DOSE:
                     dosing.give(frame, machine, record)
                 if flags & OBSERVE:
                     _observe(frame, machine, record, row_data, subject)
+                    if frame[FAULTED, 0] and machine.tolerant:
+                        _count_failed(frame, machine, record.group)
                     below = frame[Y] < record.lower
                     if record.group >= 0:
                         frame[machine.counters + record.group] += where(below, 1.0, 0.0)
@@ -180,10 +236,10 @@ def _walk(
                         tile_values[record.sample] = frame[Y]
                 if flags & SWITCH_OFF:
                     dosing.switch_off(frame, machine, record.compartment)
-                if frame[FAULTED, 0]:
+                if frame[FAULTED, 0] and _must_stop(frame, machine):
                     machine.failed_record = index
                     return done
-        for group in range(machine.groups):
+        for group in range(counts.shape[1]):
             for lane in range(lanes):
                 counts[done + lane, group] = frame[machine.counters + group, lane]
     return replicates
@@ -194,7 +250,8 @@ def walk() -> Any:
     """The compiled walk, which serves every model."""
     f8, i4, i8 = types.float64, types.int32, types.int64
     arguments = (
-        *(numba.from_dtype(MACHINE)[::1], f8[:, ::1], f8[::1], f8[:, ::1], i8[::1]),
+        *(numba.from_dtype(MACHINE)[::1], f8[::1], i4[::1]),
+        *(f8[::1], f8[:, ::1], types.float32[:, :, ::1], i8[::1]),
         *(numba.from_dtype(RECORD)[::1], f8[:, ::1], i4[:, ::1], i8[::1], i8, i8),
         *(i4[:, ::1], i8[::1], f8[:, :, ::1]),
     )

@@ -1,0 +1,34 @@
+"""How long the command line keeps a user waiting."""
+
+import subprocess
+import sys
+import timeit
+
+import pytest
+
+from measuring import WORKLOADS, command_seconds
+
+
+def check(name, *more):
+    files = (WORKLOADS / f"{name}.{suffix}" for suffix in ("toml", "csv"))
+    return ["-m", "bqlsim", "check", *map(str, files), *map(str, more)]
+
+
+def test_warm(report, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    imports = command_seconds("-c", "import numba, polars")
+    warm = command_seconds(*check("oral1"))
+    report("a warm check of oral1: seconds", warm)
+    report("the same, over importing Numba and Polars", warm / imports, at_most=3)
+    stored = check("oral1", "--out", tmp_path, "--overwrite")
+    report("with the figure and report: seconds", command_seconds(*stored, rounds=1))
+    report("bqlsim report: seconds", command_seconds("-m", "bqlsim", "report", tmp_path, rounds=1))
+    report("bqlsim --help: seconds", command_seconds("-m", "bqlsim", "--help"))
+
+
+@pytest.mark.parametrize("name", ["oral1", "metabolite", "tmdd"])
+def test_cold(report, tmp_path, monkeypatch, name):
+    monkeypatch.setenv("BQLSIM_CACHE_DIR", str(tmp_path))
+    line = [sys.executable, *check(name, "--replicates", 100)]
+    taken = timeit.timeit(lambda: subprocess.run(line, capture_output=True, check=True), number=1)
+    report(f"{name}: seconds for the first run after installing", taken, at_most=30)

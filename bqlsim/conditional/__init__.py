@@ -1,0 +1,1 @@
+"""Effects given each subject's own data."""

@@ -1,0 +1,56 @@
+"""The log-likelihood of a sample's result, as an expression."""
+
+import math
+
+from bqlsim.errors import InputError
+from bqlsim.model.calculus import are_linear, derivatives
+from bqlsim.model.expression import Expression, Varies, apply, at_zero, choose, leaf, leaves, total
+from bqlsim.model.functions import FUNCTIONS
+from bqlsim.model.model import Model
+
+# On each record: the value, or the limit that it is beyond; and 1 below, -1 above or else 0.
+BOUND, SIDE = leaf("observed", "bound"), leaf("observed", "side")
+
+
+def log_likelihood(model: Model, y: Expression) -> Expression:
+    """Up to a constant. `y` is in terms of standard normals."""
+    if (
+        y.operation == "choose"
+        and not y.operands[0].varies & Varies.RESIDUAL
+        and not are_linear([y], Varies.RESIDUAL)
+    ):
+        test, *branches = y.operands
+        return choose(test, *(log_likelihood(model, branch) for branch in branches))
+    if not y.varies:  # a branch that assigns nothing
+        return y
+    bound = BOUND
+    if not are_linear([y], Varies.RESIDUAL):
+        y, bound = _logarithm(y), apply("log", BOUND)
+    normals = leaves([y], "residual_normal")
+    if not normals or not are_linear([y], Varies.RESIDUAL):
+        raise InputError(
+            f"{model.source}: a conditional check needs the likelihood of y, and so a residual "
+            "error that is normal, or log-normal as in `ipred * exp(eps)`."
+        )
+    (mean,) = at_zero([y], "residual_normal")
+    slopes = [derivatives([y], normal)[0] for normal in normals]
+    sd = apply("sqrt", total(slope * slope for slope in slopes))
+    z = choose(apply("equal", mean, -math.inf), math.inf, (bound - mean) / sd)
+    density, tail = z * z * -0.5 - apply("log", sd), _log_phi(z * SIDE)
+    if model.truncated_at is None:
+        return choose(SIDE, tail, density)
+    floor = (-mean + model.truncated_at) / sd
+    between = tail + apply("log1p", -apply("exp", _log_phi(floor) - tail))
+    return choose(SIDE, choose(SIDE - 1, tail, between), density) - _log_phi(-floor)
+
+
+def _logarithm(y: Expression) -> Expression:
+    if y.varies & Varies.RESIDUAL and y.operation in ("multiply", "divide"):
+        first, second = map(_logarithm, y.operands)
+        return first + second if y.operation == "multiply" else first - second
+    return y.operands[0] if y.operation == "exp" else apply("log", y)
+
+
+def _log_phi(z: Expression) -> Expression:
+    far = z * z * -0.5 - apply("log", -z * math.sqrt(2 * math.pi))  # where phi underflows
+    return choose(apply("less", z, -30), far, apply("log", FUNCTIONS["phi"](z)))

@@ -1,0 +1,1 @@
+"""Parameter values that vary between replicates or scenarios."""

@@ -1,0 +1,142 @@
+"""Parameter uncertainty, and sweeps."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+import bqlsim
+from bqlsim.nonmem.outputs import read_last_step
+from support import PLAIN, WORKLOADS, command, model_from, samples, shared, workload
+
+MODEL, STUDY, OPTIONS = workload("oral1")
+
+
+@pytest.mark.parametrize(
+    ("name", "draws"),
+    [
+        ("oral1", {"tvcl": [3.0, 4.0, 6.0], "cov(eta_v, eta_cl)": [0.0, 0.03, -0.02]}),
+        ("multi2", {"tvlag": [0.1, 0.3, 2.0], "var(kappa_f)": [0.0, 0.05, 0.2]}),
+        ("tmdd", {"kon": [0.01, 50.0, 5000.0]}),
+    ],
+)
+def test_a_replicate_equals_itself_run_alone_with_its_row(name, draws):
+    model, study, options = workload(name)
+    result = bqlsim.check(
+        model, study, **options, replicates=20, seed=1, uncertainty=pl.DataFrame(draws)
+    )
+    simulator = bqlsim.Simulator(model, study, **options)
+    for row in range(3):
+        alone = simulator.counts(20, seed=1, parameters={key: x[row] for key, x in draws.items()})
+        assert np.array_equal(result.counts[row::3], alone[row::3])
+    assert "with parameter uncertainty (3 distinct draws)" in str(result)
+    assert result.summary()["lower_min"].max() == 0  # three draws bound no 5th percentile
+
+
+@pytest.mark.parametrize(
+    ("draws", "message"),
+    [
+        ({"tvcl": [4.0], "ofv": [1.0]}, "'ofv' is no parameter"),
+        ({"tvcl": [4.0, None]}, "row 1, column tvcl"),
+        ({"cov(eta_cl,eta_v)": [0.0, 1.0]}, r"not positive semi-definite.*row 1"),
+        ({"tvcl": [1, 0.1], "tvv": [0.1, 2]}, "looks like a covariance matrix"),
+    ],
+)
+def test_bad_draws(draws, message):
+    with pytest.raises(bqlsim.InputError, match=message):
+        bqlsim.check(MODEL, STUDY, uncertainty=pl.DataFrame(draws, strict=False))
+
+
+def test_draws_from_a_matrix_respect_bounds_fixed_values_and_same_blocks():
+    model = model_from("""
+        observation = "y = a + b + k1 - k2"
+        parameters = {a = 1, b = 2}
+        bounds = {a = [0, inf]}
+        between_subject = [{names = ["k1"], variance = [1]}, {names = ["k2"], same_as = "k1"}]
+    """)
+    matrix = bqlsim.Covariance(["a", "b", "var(k1)", "var(k2)"], np.diag([1.0, 0, 1, 1]))
+    draws = bqlsim.draw_parameters(model, matrix, seed=1)
+    assert draws.columns == ["a", "var(k1)"]
+    for column in draws:
+        assert stats.kstest(column, stats.truncnorm(-1, np.inf, loc=1).cdf).pvalue > 0.01
+    study = bqlsim.load_study(samples(LLOQ=[1]))
+    rejected = (
+        bqlsim.check(model, study, uncertainty=matrix, seed=1).notes[-1].split(". ")[1].split()[0]
+    )
+    assert int(rejected.replace(",", "")) == pytest.approx(
+        10_000 * (stats.norm.cdf(1) ** -2 - 1), rel=0.06
+    )
+    assert not bqlsim.Simulator(model, study).counts(99, parameters={"var(k1)": 0}).any()
+
+
+def test_nonmems_covariance_matrix(tmp_path):
+    run = shared("nonmem/pharmpy_pheno")
+    model, study = bqlsim.load_nonmem(run / "pheno.mod", lloq=20)
+    matrix = read_last_step(run / "pheno.cov")
+    draws = bqlsim.draw_parameters(model, run / "pheno.cov", seed=1)
+    for ours, theirs in (
+        ("theta1", "THETA1"),
+        ("var(eta2)", "OMEGA(2,2)"),
+        ("var(eps1)", "SIGMA(1,1)"),
+    ):
+        assert draws[ours].var() == pytest.approx(matrix.filter(NAME=theirs)[theirs][0], rel=0.06)
+    options = ["--lloq", 20, "--uncertainty", run / "pheno.cov", "--compare", "--out", tmp_path]
+    assert command("check", run / "pheno.mod", *options).returncode == 0
+    wide, plain = bqlsim.load_result(tmp_path), bqlsim.check(model, study, seed=1)
+    assert wide.counts.sum(axis=1).var() > 1.3 * plain.counts.sum(axis=1).var()
+
+
+def test_psns_bootstrap_without_the_original_fit_and_failed_runs():
+    run = shared("nonmem/psn_pheno_boot")
+    model, study = bqlsim.load_nonmem(run / "pheno.mod", lloq=20)
+    raw = pl.read_csv(run / "bootstrap/raw_results_pheno.csv", null_values="NA")
+    raw = raw.filter(pl.col("model") > 0, minimization_successful=1)
+    draws = bqlsim.draw_parameters(model, run / "bootstrap")
+    assert draws.rows() == raw.select("TVCL", "TVV", "IVCL", "IVV", "SIGMA(1,1)").rows()
+    assert f"{raw.height} distinct" in str(
+        bqlsim.check(model, study, uncertainty=run / "bootstrap", replicates=99)
+    )
+
+
+def test_a_sweep_is_the_check_of_each_scenario_on_common_random_numbers():
+    settings = OPTIONS | {"replicates": 200, "seed": 1}
+    table = bqlsim.sweep(MODEL, STUDY, bqlsim.grid(tvcl=[4, 5], tvka=[0.9, 2]), **settings)
+    shown = ["DOSE", "bin_start", "n", "observed", "expected_fraction", "lower", "upper", "outside"]
+    assert (
+        table.filter(scenario=0)
+        .select(shown)
+        .equals(bqlsim.check(MODEL, STUDY, **settings).summary().select(shown))
+    )
+    counts = bqlsim.Simulator(MODEL, STUDY, **OPTIONS).counts(
+        200, 1, parameters={"tvcl": 5, "tvka": 2}
+    )
+    last = table.filter(tvcl=5, tvka=2)
+    assert (last["expected_fraction"] * last["n"]).to_numpy() == pytest.approx(counts.mean(axis=0))
+    assert len(bqlsim.plot_sweep(table).axes) == 3
+
+
+@pytest.mark.parametrize(
+    ("table", "observed"),
+    [
+        (samples(DV=[0.0, 0.8, 3.0], LLOQ=0.5), [None, 1, 2]),
+        (samples(MEAN=[1.0] * 3), [None] * 3),
+    ],
+    ids=["observed", "planned"],
+)
+def test_a_sweep_of_limits(table, observed):
+    limits = [0.2, 0.5, 1.0]
+    swept = bqlsim.sweep(
+        model_from(PLAIN), bqlsim.load_study(table), {"lloq": limits}, replicates=20_000, seed=1
+    )
+    assert swept["observed"].to_list() == observed
+    assert swept["expected_fraction"].to_list() == pytest.approx(
+        stats.norm(1).cdf(limits), abs=0.007
+    )
+
+
+def test_the_sweep_command(tmp_path):
+    files = WORKLOADS / "oral1.toml", WORKLOADS / "oral1.csv"
+    run = command("sweep", *files, "--grid", "tvcl=3,4,5", "--bins", "0,60", "--out", tmp_path)
+    assert run.returncode == 0, run.stderr
+    assert pl.read_csv(tmp_path / "sweep.csv")["expected_fraction"].is_sorted()
+    assert (tmp_path / "sweep.png").exists()
