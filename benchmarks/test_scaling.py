@@ -47,7 +47,7 @@ def effects(number):
     return with_factor(f"exp({' + '.join(names)})", block)
 
 
-OCCASIONS = '\n[[between_occasion]]\ncolumn = "OCC"\nnames = ["kappa"]\nvariances = [0.04]\n'
+OCCASIONS = '\n[[between_occasion]]\ncolumn = "OCC"\nnames = ["kappa"]\nvariance = [0.04]\n'
 CASES = {
     "oral1, 10,000 replicates": lambda: cost(replicates=10_000),
     "10 subjects, a million replicates": lambda: cost(subjects(10), replicates=10**6),
