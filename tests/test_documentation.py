@@ -38,4 +38,6 @@ def test_a_notebook_runs(path):
     notebook = NotebookClient(nbformat.read(path, as_version=4), timeout=300).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert outputs
-    assert not any("<Figure" in x.get("data", {}).get("text/plain", "") and len(x.data) == 1 for x in outputs)
+    assert not any(
+        "<Figure" in x.get("data", {}).get("text/plain", "") and len(x.data) == 1 for x in outputs
+    )

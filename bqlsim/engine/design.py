@@ -62,6 +62,7 @@ def build_design(program: Program, binding: Binding, observed: Observations) -> 
         + layout.OBSERVE * is_observed
         + layout.SWITCH_OFF * (binding.compartments < 0)
     )
+    records["ahead"] = _undisturbed_after(records["flags"])
     records["time"], records["amount"], records["rate"] = events.time, events.amt, events.rate
     records["interval"], records["additional"] = events.ii, events.addl
     records["rate"][(events.duration > 0) & (events.rate == 0)] = layout.GIVEN_DURATION
@@ -79,6 +80,13 @@ def build_design(program: Program, binding: Binding, observed: Observations) -> 
         check_time_order(binding.table, binding.study.roles, events)
     most_series = int(np.bincount(events.subject, scheduled).max())
     return Design(events.starts, records, data, occasions, most_series, changing)
+
+
+def _undisturbed_after(flags: Integers) -> Integers:
+    ends_here = flags & (layout.UPDATE_AFTER | layout.DOSE | layout.SWITCH_OFF) != 0
+    ends_here |= np.append(flags[1:] & (layout.UPDATE_BEFORE | layout.RESET) != 0, True)
+    ends, records = np.flatnonzero(ends_here), np.arange(len(flags))
+    return np.asarray(np.minimum(ends[np.searchsorted(ends, records)] - records, layout.MOST_AHEAD))
 
 
 def _data(program: Program, binding: Binding, is_observed: Flags) -> Floats:

@@ -109,6 +109,7 @@ class Walker:
                 "counters": 2 * self.groups,
                 "series": self.design.most_series * layout.SERIES_ROWS,
                 "scratch": self.program.scratch_rows,
+                "stops": (layout.MOST_AHEAD + 1) * (layout.STOP_ROWS + machine["states"].item()),
                 "infusions": layout.MAX_INFUSIONS * layout.INFUSION_ROWS,
             }.items():
                 machine[name], row = row, row + size

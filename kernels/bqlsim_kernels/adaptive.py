@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bqlsim_kernels import rosenbrock, runge_kutta
+from bqlsim_kernels import lookahead, rosenbrock, runge_kutta
 from bqlsim_kernels.compilation import callback, inline, kernel
 from bqlsim_kernels.layout import (
     AMOUNTS,
@@ -44,10 +44,13 @@ from bqlsim_kernels.stepping import (
     IS_STIFF,
     LARGEST,
     LEFT,
+    NEXT_STOP,
+    ORIGIN,
     PEAK,
     SIZE,
     SLOPE,
     START,
+    STEPS,
     STIFFNESS,
     TRIAL,
     TRIAL_SLOPE,
@@ -186,23 +189,50 @@ def _prepare(frame: Rows, machine: Machine) -> None:
     """Nothing is kept that a new covariate value would spoil."""
 
 
+@kernel
+def _refresh_slopes(frame: Rows, machine: Machine) -> None:
+    """At the start of a span, since the last step's slopes are those before rounding up to zero."""
+    slope, fresh = vector(frame, machine, SLOPE), vector(frame, machine, TRIAL_SLOPE)
+    evaluate(frame, machine, 0.0, frame + AMOUNTS, fresh)
+    for i in range(machine.states):
+        slope[i] = where(frame[machine.scratch + STEPS] == 0, fresh[i], slope[i])
+
+
 def _advance(frame: Rows, machine: Machine) -> None:
+    if machine.stops_used < machine.stop_count:
+        lookahead.hand_out(frame, machine)
+        return
+    stops = lookahead.plan(frame, machine)
+    _integrate(frame, machine, stops)
+    if stops:
+        lookahead.start_handing_out(frame, machine, stops)
+
+
+@inline
+def _integrate(frame: Rows, machine: Machine, stops: int) -> None:
     # Masks that outlive a branch cost AVX2 dearly, so idleness is a step of size zero.
     own = frame + machine.scratch
     if machine.restarted:
         _restart(frame, machine)
     _accept(frame, machine, splat(np.inf))  # notes the peaks that doses have made
-    own[LEFT] = where(frame[FAULT] == 0, frame[STEP], 0.0)
-    own[DONE], own[FORCED], own[VOTES] = 0.0, 0.0, 0.0
-    from_nothing = anywhere(own[LARGEST] == 0)
-    for attempts in range(MAX_STEPS):
+    own[ORIGIN], own[LEFT] = frame[CLOCK], where(frame[FAULT] == 0, frame[STEP], 0.0)
+    own[DONE], own[FORCED], own[VOTES], own[STEPS] = 0.0, 0.0, 0.0, 0.0
+    from_nothing, attempts = anywhere(own[LARGEST] == 0), 0
+    while True:
+        if attempts >= MAX_STEPS:
+            exhausted = (own[STEPS] >= MAX_STEPS) & (own[LEFT] > 0)
+            _give_up(frame, machine, exhausted, Fault.TOO_MANY_STEPS.value)
+        has_stopped = stops > 0 and anywhere((own[LEFT] <= 0) & (own[NEXT_STOP] < stops))
+        if has_stopped and lookahead.pass_stops(frame, machine, stops):
+            _refresh_slopes(frame, machine)
+        # The cheap method goes first, so that lanes which turn stiff take those steps together.
         left = own[LEFT] * (1 - own[IS_STIFF])
         stiff = not anywhere(left > 0)
         if stiff:
             left = own[LEFT]
         if (stiff and not anywhere(left > 0)) or is_interrupted(machine):
             return
-        own[START] = frame[CLOCK] + own[DONE]
+        own[START] = own[ORIGIN] + own[DONE]
         shortest = resolution(own[START] if machine.reads_time else own[DONE])
         size = where(left <= 1.05 * own[WANTED], left, lesser(own[WANTED], 0.5 * left))
         if machine.landmark_count:
@@ -226,6 +256,8 @@ def _advance(frame: Rows, machine: Machine) -> None:
         error = where(size > 0, lesser(error, 1e30), 1e30)  # which also replaces a NaN
 
         _accept(frame, machine, error)
+        own[STEPS] += where(size > 0, 1.0, 0.0)
+        attempts += 1
         own[DONE] += where(error <= 1, size, 0.0)
         own[LEFT] -= where(error <= 1, size, 0.0)
         proposed = size * lesser(greater(0.88 * _inverse_fifth_root(error), 0.1), 6.0)
@@ -235,7 +267,6 @@ def _advance(frame: Rows, machine: Machine) -> None:
         doubt = size * (-own[STIFFNESS] if stiff else own[STIFFNESS])
         if machine.method == EITHER_METHOD and anywhere(doubt > 0):
             _vote(own, stiff, error, own[LEFT])
-    _give_up(frame, machine, own[LEFT] > 0, Fault.TOO_MANY_STEPS.value)
 
 
 @cache

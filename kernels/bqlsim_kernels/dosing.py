@@ -13,6 +13,7 @@ from bqlsim_kernels.layout import (
     CLOCK,
     DURATION,
     GIVEN_DURATION,
+    HOLD_TIED_DOSES,
     LARGEST_DOSE,
     MODELLED_RATE,
     SCHEDULED,
@@ -193,12 +194,13 @@ def _run_events(frame: Rows, machine: Machine, time: float, hold_tied: bool) -> 
 
 
 @inline
-def run_until(frame: Rows, machine: Machine, time: float, hold_tied: bool) -> None:
-    """Advance every lane to `time`, entering the doses due on the way."""
+def run_until(frame: Rows, machine: Machine, record: Record) -> None:
+    """Advance every lane to the record's time, entering the doses due on the way."""
+    time = record.time
     if machine.series_count or machine.infusion_count:
-        _run_events(frame, machine, time, hold_tied)
+        _run_events(frame, machine, time, record.flags & HOLD_TIED_DOSES != 0)
     elif time > machine.now:
-        frame[STEP] = time - machine.now
+        frame[STEP], machine.ahead = time - machine.now, record.ahead
         call_solver(machine.advance, frame, machine)
         frame[CLOCK] = time
     machine.now = time

@@ -58,6 +58,7 @@ RECORD = np.dtype(
     [
         *[(name, "f8") for name in ("time", "amount", "rate", "duration", "interval", "lower")],
         ("compartment", "i8"),
+        ("ahead", "i8"),  # how many more records the system reaches undisturbed after this one
         ("flags", "i4"),
         ("additional", "i4"),
         ("steady_state", "i4"),
@@ -83,7 +84,8 @@ CLOSED_FORM_INPUTS, CLOSED_FORM_ROWS = 11, 24
 LADDER_LEVELS = 96  # of the general linear solver: rate times span may reach 2**94
 LINEAR_VECTORS = 4
 
-ODE_ROWS, ODE_VECTORS = 10, 22  # the adaptive solver's scratch, which its matrix follows
+ODE_ROWS, ODE_VECTORS = 14, 22  # the adaptive solver's scratch, which its matrix follows
+MOST_AHEAD, STOP_ROWS = 63, 2  # records that it may run ahead, and its own rows for each
 EITHER_METHOD, EXPLICIT_ONLY, STIFF_ONLY = range(3)
 MAX_STEPS = 500_000  # between two events
 MAX_CYCLES = 2000  # to reach a non-linear steady state
@@ -108,7 +110,8 @@ _FIRST_ROWS = (
         "occasion_normals",
         "residual_normals",
     ),
-    *("matrix", "closed_form", "landmark_distances", "scratch", "counters", "series", "infusions"),
+    *("matrix", "closed_form", "landmark_distances", "scratch", "stops"),
+    *("counters", "series", "infusions"),
 )
 _SIZES = (
     "compartments",
@@ -125,6 +128,7 @@ _SWITCHES = ("has_source", "tracks_doses", "forward", "reads_time", "method", "t
 _RUNNING = (
     *("seed", "residual_block", "series_count", "infusion_count", "flowing", "ladder_levels"),
     *("restarted", "explicit_steps", "stiff_steps", "failed_record"),
+    *("ahead", "record_time", "stop_count", "stops_used"),
 )
 
 # One record that describes a compiled model, and holds the scalar state of a walk through it.

@@ -14,6 +14,7 @@ from bqlsim_kernels.sparse import product_entry
 from bqlsim_kernels.stepping import (
     ERROR,
     INCREMENTS,
+    INVERSE_SIZE,
     SIZE,
     SLOPE,
     STIFFNESS,
@@ -82,32 +83,46 @@ def _factorise(frame: Rows, machine: Machine, matrix: Rows, inverse_size: Lanes)
     return fastest
 
 
+@inline
+def _stage(frame: Rows, machine: Machine, states: int, stage: int) -> None:
+    own, trial = frame + machine.scratch, vector(frame, machine, TRIAL)
+    increments, matrix = vector(frame, machine, INCREMENTS), vector(frame, machine, ODE_VECTORS)
+    increment, slope = increments + stage * states, vector(frame, machine, TRIAL_SLOPE)
+    latest, drift = (
+        slope if stage else vector(frame, machine, SLOPE),
+        matrix + machine.matrix_entries,
+    )
+    for i in range(states):
+        coupled = combination(_COUPLING[stage], stage, increments + i, states)
+        right = latest[i] + own[INVERSE_SIZE] * coupled
+        if _DRIFT[stage] and machine.reads_time:  # the slopes against time
+            right += _DRIFT[stage] * own[SIZE] * drift[i]
+        increment[i] = -right - product_entry(machine.lower_times_vector, i, matrix, increment)
+    for i in range(states - 1, -1, -1):
+        solved = product_entry(machine.upper_times_vector, i, matrix, increment)
+        increment[i] = (increment[i] - solved) * matrix[i]
+        if stage < 5:
+            moved = combination(_POINTS[stage + 1], stage + 1, increments + i, states)
+            trial[i] = frame[AMOUNTS + i] + moved
+        else:  # the last points, and the result, each add one increment
+            trial[i] += increment[i]
+    evaluate(frame, machine, _NODES[min(stage + 1, 7)], trial, slope)
+
+
 @kernel
 def attempt(frame: Rows, machine: Machine) -> None:
-    states, x, size = machine.states, frame + AMOUNTS, frame[machine.scratch + SIZE]
-    trial, slope = vector(frame, machine, TRIAL), vector(frame, machine, TRIAL_SLOPE)
-    increments, matrix = vector(frame, machine, INCREMENTS), vector(frame, machine, ODE_VECTORS)
-    drift, inverse_size = matrix + machine.matrix_entries, 1.0 / size  # drift: slopes against time
-    frame[machine.scratch + STIFFNESS] = size * _factorise(frame, machine, matrix, inverse_size) - 1
-    for stage in range(8):
-        increment, f = (
-            increments + stage * states,
-            slope if stage else vector(frame, machine, SLOPE),
-        )
-        for i in range(states):
-            right = f[i] + inverse_size * combination(
-                _COUPLING[stage], stage, increments + i, states
-            )
-            if machine.reads_time:
-                right += _DRIFT[stage] * size * drift[i]
-            increment[i] = -right - product_entry(machine.lower_times_vector, i, matrix, increment)
-        for i in range(states - 1, -1, -1):
-            solved = product_entry(machine.upper_times_vector, i, matrix, increment)
-            increment[i] = (increment[i] - solved) * matrix[i]
-            if stage < 5:
-                trial[i] = x[i] + combination(_POINTS[stage + 1], stage + 1, increments + i, states)
-            else:  # the last points, and the result, each add one increment
-                trial[i] += increment[i]
-        evaluate(frame, machine, _NODES[min(stage + 1, 7)], trial, slope)
+    states, own = machine.states, frame + machine.scratch
+    own[INVERSE_SIZE] = 1.0 / own[SIZE]
+    fastest = _factorise(frame, machine, vector(frame, machine, ODE_VECTORS), own[INVERSE_SIZE])
+    own[STIFFNESS] = own[SIZE] * fastest - 1
+    # Spelled out, so that the weights become constants.
+    _stage(frame, machine, states, 0)
+    _stage(frame, machine, states, 1)
+    _stage(frame, machine, states, 2)
+    _stage(frame, machine, states, 3)
+    _stage(frame, machine, states, 4)
+    _stage(frame, machine, states, 5)
+    _stage(frame, machine, states, 6)
+    _stage(frame, machine, states, 7)
     for i in range(states):
-        vector(frame, machine, ERROR)[i] = increments[7 * states + i]
+        vector(frame, machine, ERROR)[i] = vector(frame, machine, INCREMENTS + 7)[i]

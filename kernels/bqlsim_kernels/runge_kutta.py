@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bqlsim_kernels.compilation import kernel
+from bqlsim_kernels.compilation import inline, kernel
 from bqlsim_kernels.layout import AMOUNTS
 from bqlsim_kernels.memory import Machine, Rows
 from bqlsim_kernels.simd import absolute, splat
@@ -37,16 +37,27 @@ _ERROR = np.array([
 _NODES = np.array([0.161, 0.327, 0.9, 0.9800255409045097, 1.0, 1.0])
 
 
+@inline
+def _stage(frame: Rows, machine: Machine, states: int, stage: int, point: Rows) -> None:
+    size, slopes = frame + (machine.scratch + SIZE), vector(frame, machine, SLOPE)
+    for i in range(states):
+        slope = combination(_WEIGHTS[stage], stage + 1, slopes + i, states)
+        point[i] = frame[AMOUNTS + i] + size[0] * slope
+    evaluate(frame, machine, _NODES[stage], point, slopes + (stage + 1) * states)
+
+
 @kernel
 def attempt(frame: Rows, machine: Machine) -> None:
-    states, size, x = machine.states, frame[machine.scratch + SIZE], frame + AMOUNTS
-    slopes, trial = vector(frame, machine, SLOPE), vector(frame, machine, TRIAL)
-    error = vector(frame, machine, ERROR)
-    for stage in range(6):
-        point = trial if stage == 5 else error  # which holds the last but one point for now
-        for i in range(states):
-            point[i] = x[i] + size * combination(_WEIGHTS[stage], stage + 1, slopes + i, states)
-        evaluate(frame, machine, _NODES[stage], point, slopes + (stage + 1) * states)
+    states, slopes = machine.states, vector(frame, machine, SLOPE)
+    trial, error = vector(frame, machine, TRIAL), vector(frame, machine, ERROR)
+    # Spelled out, so that the weights become constants. `error` holds the inner points for now.
+    _stage(frame, machine, states, 0, error)
+    _stage(frame, machine, states, 1, error)
+    _stage(frame, machine, states, 2, error)
+    _stage(frame, machine, states, 3, error)
+    _stage(frame, machine, states, 4, error)
+    _stage(frame, machine, states, 5, trial)
+    size = frame[machine.scratch + SIZE]
 
     # The last two stages share their time, so they give the slope of the slopes: the fastest rate.
     last, rise, run = vector(frame, machine, TRIAL_SLOPE), splat(0.0), splat(0.0)

@@ -9,15 +9,19 @@ from bqlsim_kernels.simd import Lanes, absolute, lesser, splat
 
 # Rows at the start of the solver's scratch.
 (
+    ORIGIN,  # the time at which the span to cover starts
     START,  # the time at which the step starts
     SIZE,  # of the step being tried: zero in a lane that sits it out
-    DONE,  # of the span to cover
-    LEFT,  # kept apart, since either may be tiny against the other
+    INVERSE_SIZE,
+    LEFT,  # of the span
+    DONE,  # kept apart, since either may be tiny against the other
+    VOTES,  # steps in this span in favour of the other method
+    FORCED,  # steps accepted only because none can be shorter
+    STEPS,  # tried in this span
+    NEXT_STOP,  # which span this is, where there are several
     STIFFNESS,  # positive where the step's size times the fastest rate exceeds 1
     WANTED,  # the size to try next
     IS_STIFF,
-    VOTES,  # steps in this span in favour of the other method
-    FORCED,  # steps accepted only because none can be shorter
     LARGEST,  # the largest amount so far in any compartment
 ) = range(ODE_ROWS)
 

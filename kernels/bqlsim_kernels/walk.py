@@ -14,7 +14,6 @@ from bqlsim_kernels.layout import (
     DOSE,
     FAULT,
     FAULTED,
-    HOLD_TIED_DOSES,
     LEAST_RATE,
     MACHINE,
     OBSERVE,
@@ -215,7 +214,8 @@ def _walk(
                 if flags & RESET:
                     dosing.set_initial_amounts(frame, machine)
                 else:
-                    dosing.run_until(frame, machine, record.time, flags & HOLD_TIED_DOSES != 0)
+                    machine.record_time = records.ctypes.data + index * records.itemsize
+                    dosing.run_until(frame, machine, record)
                 if flags & UPDATE_AFTER:
                     _draw_occasions(
                         frame, machine, subject, occasions[index], occasion_sizes, given

@@ -1,0 +1,73 @@
+"""Lets each lane of the adaptive solver run on through samples without waiting for the others.
+
+Lanes meet their hard stretches between different samples. Where nothing but samples lies ahead,
+the first call integrates all those spans and keeps each lane's amounts at their ends; the next
+calls hand them out. A lane takes the very steps that it would take one span at a time.
+"""
+
+from bqlsim_kernels.compilation import inline, kernel
+from bqlsim_kernels.layout import AMOUNTS, FAULT, FAULTED, RECORD, STOP_ROWS, WIDTH
+from bqlsim_kernels.memory import Machine, Rows, numbers_at
+from bqlsim_kernels.simd import anywhere, where
+from bqlsim_kernels.stepping import DONE, LEFT, NEXT_STOP, ORIGIN, STEPS
+
+_TIME, _FAULT = range(STOP_ROWS)  # a stop's rows, which its amounts follow
+_RECORD_STRIDE = RECORD.itemsize // 8
+
+
+@inline
+def _stop(frame: Rows, machine: Machine, number: int) -> Rows:
+    return frame + (machine.stops + number * (STOP_ROWS + machine.states))
+
+
+@inline
+def plan(frame: Rows, machine: Machine) -> int:
+    """Lay out the distinct times of the present record and those ahead; 0 if there is just one."""
+    times, stops = numbers_at(machine.record_time), 0
+    if machine.ahead and not machine.reads_time:
+        for record in range(machine.ahead + 1):
+            time = times[record * _RECORD_STRIDE]
+            if not stops or time > _stop(frame, machine, stops - 1)[_TIME, 0]:
+                _stop(frame, machine, stops)[_TIME, 0] = time
+                stops += 1
+    frame[machine.scratch + NEXT_STOP], machine.ahead = 0.0, 0
+    return stops if stops > 1 else 0
+
+
+@kernel
+def pass_stops(frame: Rows, machine: Machine, stops: int) -> bool:
+    """Send on each lane that has reached a stop. True if one of its amounts is exactly zero."""
+    own, has_zero = frame + machine.scratch, False
+    for lane in range(WIDTH):
+        while own[LEFT, lane] <= 0 and own[NEXT_STOP, lane] < stops:
+            number = int(own[NEXT_STOP, lane])
+            stop = _stop(frame, machine, number)
+            stop[_FAULT, lane] = frame[FAULT, lane]
+            for i in range(machine.states):
+                stop[STOP_ROWS + i, lane] = amount = frame[AMOUNTS + i, lane]
+                has_zero |= amount == 0
+            own[NEXT_STOP, lane], own[ORIGIN, lane] = number + 1, stop[_TIME, 0]
+            for row in range(DONE, STEPS + 1):
+                own[row, lane] = 0.0
+            if number + 1 < stops and frame[FAULT, lane] == 0:
+                own[LEFT, lane] = _stop(frame, machine, number + 1)[_TIME, 0] - stop[_TIME, 0]
+    return has_zero
+
+
+@inline
+def start_handing_out(frame: Rows, machine: Machine, stops: int) -> None:
+    """A fault is held back until the walk reaches its span."""
+    frame[FAULT] = _stop(frame, machine, 0)[_FAULT]
+    frame[FAULTED, 0] = anywhere(frame[FAULT] != 0)
+    machine.stop_count, machine.stops_used = stops, 0
+    hand_out(frame, machine)
+
+
+@kernel
+def hand_out(frame: Rows, machine: Machine) -> None:
+    stop = _stop(frame, machine, machine.stops_used)
+    machine.stops_used, machine.ahead = machine.stops_used + 1, 0
+    for i in range(machine.states):
+        frame[AMOUNTS + i] = stop[STOP_ROWS + i]
+    if anywhere(stop[_FAULT] != 0):
+        frame[FAULT], frame[FAULTED, 0] = where(frame[FAULT] == 0, stop[_FAULT], frame[FAULT]), 1.0
