@@ -65,8 +65,23 @@ def equation_functions(
     return {
         "derivatives": [x + leaf("inflow", i) for i, x in enumerate(rewrite(slopes, _no_division))],
         "jacobian": rewrite(jacobian, _no_division),
+        "solve": _solution(entries, structure.states),
         "landmarks": landmarks.distances,
     }
+
+
+def _solution(entries: Sequence[Index], states: int) -> list[Expression]:
+    """Forward and back substitution through LU factors whose pivots are inverted."""
+    x = [leaf("right_side", i) for i in range(states)]
+    in_rows = sorted(enumerate(entries), key=lambda entry: entry[1])
+    for at, (row, column) in in_rows:
+        if column < row:
+            x[row] -= leaf("factor", at) * x[column]
+    for at, (row, column) in reversed(in_rows):
+        if column >= row:
+            factor = leaf("factor", at)
+            x[row] = x[row] * factor if column == row else x[row] - factor * x[column]
+    return x
 
 
 def _protect_roots(node: Expression) -> Expression:

@@ -47,15 +47,11 @@ def elimination_programs(pattern: Sequence[Index], states: int) -> tuple[Program
     entries = _filled(pattern, states, by_elimination=True)
     order = sorted(range(len(entries)), key=entries.__getitem__)
     products = _product(entries, entries, entries)
-    vector = [(i, 0) for i in range(states)]
-    rows = list(enumerate(_product(entries, vector, vector)))
     programs = {
         "elimination": encode(
             [pair for pair in products[at] if entries[pair[0]][1] < min(entries[at])]
             for at in order
         ),
-        "lower_times_vector": encode([pair for pair in row if pair[1] < i] for i, row in rows),
-        "upper_times_vector": encode([pair for pair in row if pair[1] > i] for i, row in rows),
     }
     # Each entry in turn, with the pivot that divides it if it lies below the diagonal.
     pivots = [(at, entries[at][1] if entries[at][1] < entries[at][0] else -1) for at in order]

@@ -48,6 +48,8 @@ _LEAVES = {
     "carried": Varies.HISTORY,  # a variable's value on the previous record
     "amount": Varies.STATE,
     "amount_before_step": Varies.STATE,
+    "factor": Varies.STATE,  # of the stiff method's matrix
+    "right_side": Varies.STATE,  # of its linear system
     "inflow": Varies.DOSE,
     "time": Varies.TIME,
     "dose_time": Varies.DOSE,  # the value is a compartment, or None for any

@@ -18,10 +18,10 @@ def caption(result: "Result") -> str:
         len(result.global_test.reference.sizes) - result.groups.keys.height,
     )
     seed = "made by another tool" if made.seed is None else f"seed {made.seed}"
+    groups = result.groups.keys.height
     return (
-        f"{made.kind}: {result.replicates:,} replicates, {seed}. {result.groups.keys.height:,} "
-        "groups "
-        f"and {margins:,} margins examined, in bins chosen by "
+        f"{made.kind}: {result.replicates:,} replicates, {seed}. {groups:,} "
+        f"group{'s' * (groups != 1)} and {margins:,} margins examined, in bins chosen by "
         f"{'the user' if made.bins_given else 'bqlsim'}. "
         f"Ranges are pointwise {result.statistics.level * 100:g}% predictive ranges."
     )

@@ -7,6 +7,7 @@ or into a stretch so diffuse that it is no cluster at all.
 import itertools
 import math
 from bisect import bisect, insort
+from functools import cache
 
 import numpy as np
 
@@ -38,6 +39,7 @@ class _Design:
         order = np.argsort(x, kind="stable")
         self.x, self.who, self.subjects = x[order], subjects[order], len(np.unique(subjects))
         self.gaps = np.diff(self.x)
+        self._strength = cache(self._measure_strength)
         self.breaks = self._breaks()
 
     def _breaks(self) -> list[int]:
@@ -68,7 +70,7 @@ class _Design:
             del breaks[1 + int(np.argmin(strengths))]
         return breaks[1:-1]
 
-    def _strength(self, start: int, at: int, stop: int) -> float:
+    def _measure_strength(self, start: int, at: int, stop: int) -> float:
         """Under 1 where two stretches may be one visit: of other subjects, and not far apart."""
         left, right, fewest = self.x[start:at], self.x[at:stop], min(at - start, stop - at)
         if np.isin(self.who[start:at], self.who[at:stop]).sum() > 0.3 * fewest:

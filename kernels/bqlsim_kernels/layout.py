@@ -93,9 +93,9 @@ MAX_CYCLES = 2000  # to reach a non-linear steady state
 _ADDRESSES = (
     "interruption",  # an int32 that the caller sets to stop the walk
     *("setup", "subject", "individual", "observation"),  # the model
-    *("derivatives", "jacobian", "landmarks"),  # where its equations are not linear
+    *("derivatives", "jacobian", "solve", "landmarks"),  # where its equations are not linear
     *("prepare", "advance", "repeat", "settle"),  # its solver: `repeat` if linear, else `settle`
-    *("elimination_order", "elimination", "lower_times_vector", "upper_times_vector"),
+    *("elimination_order", "elimination"),
     *("general_advance", "general_repeat"),  # the closed form's fallback
     *("rate_times_vector", "rate_times_power", "power_times_vector", "power_times_power"),
 )

@@ -97,10 +97,9 @@ def _stage(frame: Rows, machine: Machine, states: int, stage: int) -> None:
         right = latest[i] + own[INVERSE_SIZE] * coupled
         if _DRIFT[stage] and machine.reads_time:  # the slopes against time
             right += _DRIFT[stage] * own[SIZE] * drift[i]
-        increment[i] = -right - product_entry(machine.lower_times_vector, i, matrix, increment)
-    for i in range(states - 1, -1, -1):
-        solved = product_entry(machine.upper_times_vector, i, matrix, increment)
-        increment[i] = (increment[i] - solved) * matrix[i]
+        increment[i] = -right
+    call_model(machine.solve, frame, matrix, increment)
+    for i in range(states):
         if stage < 5:
             moved = combination(_POINTS[stage + 1], stage + 1, increments + i, states)
             trial[i] = frame[AMOUNTS + i] + moved
