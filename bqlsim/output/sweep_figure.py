@@ -1,6 +1,7 @@
 """A sweep's BQL rates against what was swept."""
 
 import math
+from typing import Any
 
 import polars as pl
 from matplotlib.figure import Figure
@@ -39,37 +40,7 @@ def plot_sweep(table: pl.DataFrame) -> Figure:
         axes = figure.add_subplot(
             rows, columns, index + 1, sharey=figure.axes[0] if index else None
         )
-        lines = facet.partition_by(others, maintain_order=True) if others else [facet]
-        is_grid = len(lines) <= len(_COLOURS)
-        for own, colour, marker in zip(
-            lines if is_grid else [facet], _COLOURS, _MARKERS, strict=False
-        ):
-            own = own[own[x].arg_sort()]
-            label = ", ".join(
-                ["Expected", *(f"{name} = {own[name][0]:g}" for name in others if is_grid)]
-            )
-            axes.plot(
-                own[x],
-                own["expected"],
-                "-" * is_grid + marker,
-                color=colour,
-                markersize=3,
-                label=label,
-            )
-            if is_grid and own["lower"].count():
-                axes.fill_between(
-                    own[x], own["lower"], own["upper"], color=colour, alpha=0.2, linewidth=0
-                )
-        if (seen := facet[facet[x].arg_sort()].drop_nulls("observed")).height:
-            axes.plot(
-                seen[x],
-                seen["observed"],
-                "x:",
-                color="black",
-                linewidth=0.8,
-                markersize=4,
-                label="Observed",
-            )
+        _draw_rates(axes, facet[facet[x].arg_sort()], x, others)
         title = group_name(facet.row(0, named=True), by, None)
         axes.set_title(printable(title)[:50], fontsize=9.5, parse_math=False)
         axes.set_xlabel(x, parse_math=False)
@@ -79,3 +50,19 @@ def plot_sweep(table: pl.DataFrame) -> Figure:
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False, fontsize=8)
     return figure
+
+
+def _draw_rates(axes: Any, rates: pl.DataFrame, x: str, others: list[str]) -> None:
+    """A line for each setting of the other swept columns, or points if there are too many."""
+    lines = rates.partition_by(others, maintain_order=True) if others else [rates]
+    is_grid = len(lines) <= len(_COLOURS)
+    for own, colour, marker in zip(lines if is_grid else [rates], _COLOURS, _MARKERS, strict=False):
+        setting = "".join(f", {name} = {own[name][0]:g}" for name in others if is_grid)
+        style = {"color": colour, "markersize": 3}
+        label = f"Expected{setting}"
+        axes.plot(own[x], own["expected"], "-" * is_grid + marker, label=label, **style)
+        if is_grid and own["lower"].count():
+            axes.fill_between(own[x], own["lower"], own["upper"], color=colour, alpha=0.2, lw=0)
+        if (seen := own.drop_nulls("observed")).height:
+            label = f"Observed{setting}"
+            axes.plot(seen[x], seen["observed"], ":" * is_grid + "x", label=label, **style)
