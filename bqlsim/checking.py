@@ -207,8 +207,7 @@ def _failure_notes(result: Result, engine: Engine, job: Job) -> tuple[str, ...]:
         return ()
     notes = [
         f"{FAILED}: {failures['samples'].sum():,} samples in {failures.height:,} replicates. "
-        "Ranges "
-        "and the p-value allow for their being BQL or not; `counts` has them as not."
+        "Ranges and the p-value allow for their being BQL or not; `counts` has them as not."
     ]
     for replicate in failures["replicate"].head(_MOST_EXPLAINED):
         try:

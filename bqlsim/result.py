@@ -202,10 +202,8 @@ class Result:
             {"observed_min": low * is_known, "observed_max": high * is_known}, nan_to_null=True
         )
         least, most = pl.col("observed_min"), pl.col("observed_max")
-        misses, hits = (
-            (most < pl.col("lower")) | (least > pl.col("upper")),
-            (least >= pl.col("lower")) & (most <= pl.col("upper")),
-        )
+        misses = (most < pl.col("lower")) | (least > pl.col("upper"))
+        hits = (least >= pl.col("lower")) & (most <= pl.col("upper"))
         table = keys.join(kinds.to_frame(), how="cross", maintain_order="left_right")
         table = (
             table.hstack(ends.select(observed=pl.when(least == most).then(least)))

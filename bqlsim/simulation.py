@@ -51,10 +51,8 @@ def simulate(
     import pyarrow as pa
 
     replicates = replicates_to_use(replicates)
-    engine, threads = (
-        engine_for_all_samples(model, study, Numerics(rtol, atol)),
-        threads_to_use(threads),
-    )
+    engine = engine_for_all_samples(model, study, Numerics(rtol, atol))
+    threads = threads_to_use(threads)
     job = Job(seed_to_use(seed), engine.walker.program.parameters.default, values=True)
     fields = {"replicate": pa.int64(), "row": pa.int64(), "y": pa.float64()}
     schema, rows = pa.schema(fields, metadata={"seed": str(job.seed)}), engine.walker.rows

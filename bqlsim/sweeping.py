@@ -60,15 +60,11 @@ def sweep(
         `lloq[2]` for one analyte, replaces the limits.
     The other options are those of `check`. Every scenario has the same seed, in the last column.
     """
-    replicates, seed, threads = (
-        replicates_to_use(replicates),
-        seed_to_use(seed),
-        threads_to_use(threads),
-    )
-    statistics, swept = (
-        Statistics.take(options),
-        complete_numbers(read_values(scenarios, "the scenarios")),
-    )
+    replicates = replicates_to_use(replicates)
+    seed = seed_to_use(seed)
+    threads = threads_to_use(threads)
+    statistics = Statistics.take(options)
+    swept = complete_numbers(read_values(scenarios, "the scenarios"))
     if statistics.quantiles or statistics.patterns:
         raise InputError("A sweep gives BQL rates only: drop quantiles and patterns.")
     limits = [
@@ -134,11 +130,9 @@ class _Assays:
     """The limits of each scenario, and what the data say of the results under them."""
 
     def __init__(self, simulator: Simulator, swept: pl.DataFrame) -> None:
-        self.groups, self.swept, counted = (
-            simulator.plan.groups,
-            swept.to_numpy(),
-            simulator.plan.counted,
-        )
+        self.groups = simulator.plan.groups
+        self.swept = swept.to_numpy()
+        counted = simulator.plan.counted
         self.own, self.group = counted["limit"].to_numpy(), counted["group"].to_numpy()
         study = simulator.engine.binding.study
         analytes = Analytes.of(study.table, list(self.groups.analytes) or study.analyte_columns())

@@ -78,10 +78,8 @@ def test_the_first_stored_format_still_opens():
 def test_a_run_extends_to_the_same_files_and_keeps_its_seed(tmp_path):
     seed = check(tmp_path / "a", 300, seed=None).seed
     done = []
-    extended, whole = (
-        check(tmp_path / "a", 700, seed=None, progress=done.append),
-        check(tmp_path / "b", 700, seed=seed),
-    )
+    extended = check(tmp_path / "a", 700, seed=None, progress=done.append)
+    whole = check(tmp_path / "b", 700, seed=seed)
     assert done[0] == 300
     assert chunk_files(tmp_path / "a") == chunk_files(tmp_path / "b")
     assert_frame_equal(extended.samples(), whole.samples())
@@ -91,10 +89,8 @@ def test_a_run_extends_to_the_same_files_and_keeps_its_seed(tmp_path):
 
 def test_a_folder_from_other_inputs_is_refused_and_foreign_files_are_kept(tmp_path):
     check().save(tmp_path)
-    before, foreign = (
-        chunk_files(tmp_path),
-        [tmp_path / "notes.txt", tmp_path / "reference/chunks/mine.txt"],
-    )
+    before = chunk_files(tmp_path)
+    foreign = [tmp_path / "notes.txt", tmp_path / "reference/chunks/mine.txt"]
     for path in foreign:
         path.write_text("mine")
     for other in ({"seed": 2}, {"by": "SEX"}, {"uncertainty": {"tvcl": [3.0]}}):

@@ -72,11 +72,9 @@ def _judged(quality: Quality, binding: Binding, draws: int) -> str:
         )
     return (
         f"Effects were drawn given each subject's data: {draws:,} draws a subject, with an "
-        "effective "
-        f"number of {np.median(quality.effective):,.0f} in the median and "
-        f"{quality.effective.min():,.0f} at "
-        f"worst (ID {ids[int(quality.effective.argmin())]}); acceptance "
-        f"{np.median(quality.acceptance):.0%}."
+        f"effective number of {np.median(quality.effective):,.0f} in the median and "
+        f"{quality.effective.min():,.0f} at worst (ID {ids[int(quality.effective.argmin())]}); "
+        f"acceptance {np.median(quality.acceptance):.0%}."
     )
 
 

@@ -101,10 +101,8 @@ class Sampler:
                 _square(x) - _square(proposed) + _square(new) - _square(old)
             )
         accepted = gain > -self._random.standard_exponential(gain.shape, dtype=np.float32)
-        self.particles, self._fit = (
-            np.where(accepted[..., None], proposed, x),
-            np.where(accepted, fit, self._fit),
-        )
+        self.particles = np.where(accepted[..., None], proposed, x)
+        self._fit = np.where(accepted, fit, self._fit)
         rate = accepted.mean(axis=1)
         self._stride = np.clip(self._stride * np.exp(rate - 0.35)[:, None, None], 0.02, 1).astype(
             np.float32

@@ -101,10 +101,8 @@ class Walker:
             machine, row = self.program.machine(self.design), len(self.program.constants)
             rtol, atol = self.numerics.rtol or DEFAULT_RTOL, self.numerics.atol
             machine["rtol"], machine["atol"] = rtol, atol or 1e-290
-            machine["peak_share"], machine["groups"] = (
-                0 if atol else _PEAK_SHARE * rtol,
-                self.groups,
-            )
+            machine["peak_share"] = 0 if atol else _PEAK_SHARE * rtol
+            machine["groups"] = self.groups
             for name, size in {
                 "counters": 2 * self.groups,
                 "series": self.design.most_series * layout.SERIES_ROWS,

@@ -64,15 +64,11 @@ class Replicates:
             self._add(*self._matcher.match(batch))
             whole = int(np.argmin(np.append(~np.isnan(self._open).any(axis=1), False)))
             if whole:
-                block, self._open, self._done = (
-                    self._open[:whole],
-                    self._open[whole:],
-                    self._done + whole,
-                )
-                self._least, self._most = (
-                    np.minimum(self._least, block.min(0)),
-                    np.maximum(self._most, block.max(0)),
-                )
+                block = self._open[:whole]
+                self._open = self._open[whole:]
+                self._done = self._done + whole
+                self._least = np.minimum(self._least, block.min(0))
+                self._most = np.maximum(self._most, block.max(0))
                 self._on_limit += np.isclose(block, self.limits, rtol=1e-9, atol=0).sum(axis=0)
                 yield block
         lacking = (

@@ -172,10 +172,8 @@ def read_system(control: Control) -> System | None:
     dosable = [
         n for n in (*named("DEPOT"), *range(1, len(labels) + 1)) if n not in having("NODOSE")
     ]
-    dose, sampled = (
-        [*having("DEFDOSE"), *dosable, 1],
-        [*having("DEFOBSERVATION"), *named("CENTRAL"), 1],
-    )
+    dose = [*having("DEFDOSE"), *dosable, 1]
+    sampled = [*having("DEFOBSERVATION"), *named("CENTRAL"), 1]
     return System(record, advan, 1, labels, dose[0], sampled[0], having("INITIALOFF"), tolerance)
 
 

@@ -96,10 +96,12 @@ class Samples:
             )
         return replace(self.table, frame=frame), roles
 
-    def notes(self) -> list[str]:
+    def notes(self, only_simulates: bool) -> list[str]:
         notes = [f"Left out: {self.categorical.sum():,} categorical rows."] * bool(
             self.categorical.any()
         )
+        if only_simulates and not self.found.below.any():
+            return notes
         fitted = self.below & (self.table.numbers("MDV") == 0) & ~self.restored
         dv, limits = np.nan_to_num(_results(self.table))[fitted], self.limits[fitted]
         if self.found.below.any():

@@ -154,12 +154,10 @@ class _Probe:
         variables: list[str],
         rows: Flags,
     ) -> None:
-        self.run, self.tabled, self.variables, self.rows = (
-            run,
-            tabled,
-            variables,
-            np.flatnonzero(rows),
-        )
+        self.run = run
+        self.tabled = tabled
+        self.variables = variables
+        self.rows = np.flatnonzero(rows)
         self.scale = scale_of(Trace(code, run.declared).variables["Y"])
         values = dict.fromkeys(
             run.declared.named("subject_effect") + run.declared.named("residual_effect"), "0"

@@ -107,10 +107,8 @@ def _new_axes(count: int, columns: int, stacked: int, words: str, handles: list[
     """Laid out in inches, which is much quicker than a layout engine."""
     facet_width = 3.6 if columns > 1 else 6.6
     width, rows = columns * facet_width + 0.45, math.ceil(count / columns)
-    text, legend_columns = (
-        textwrap.fill(printable(words), int(width * 15.5)),
-        min(int(width / 2.4), 4),
-    )
+    text = textwrap.fill(printable(words), int(width * 15.5))
+    legend_columns = min(int(width / 2.4), 4)
     footer = 0.14 * (text.count("\n") + 1) + 0.19 * math.ceil(len(handles) / legend_columns) + 0.35
     # The bottom and the height of each panel in a facet.
     places, facet_height = (

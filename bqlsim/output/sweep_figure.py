@@ -19,10 +19,8 @@ def plot_sweep(table: pl.DataFrame) -> Figure:
     """The rate over all bins, from `sweep`'s table: a facet per stratum, a line per setting."""
     names = table.columns[1 : table.columns.index("bin_start")]
     most = table.group_by("scenario").agg(pl.n_unique(*names)).max()
-    swept, by = (
-        [name for name in names if most[name][0] == 1],
-        [name for name in names if most[name][0] > 1],
-    )
+    swept = [name for name in names if most[name][0] == 1]
+    by = [name for name in names if most[name][0] > 1]
     x, *others = sorted(swept, key=lambda name: -table[name].n_unique())
     others = [name for name in others if table[name].n_unique() > 1]
     n, is_one_bin = pl.col("n"), pl.len() == 1

@@ -13,17 +13,15 @@ MOST_ROWS = 400
 
 
 def caption(result: "Result") -> str:
-    made, margins = (
-        result.provenance,
-        len(result.global_test.reference.sizes) - result.groups.keys.height,
-    )
+    made = result.provenance
+    margins = len(result.global_test.reference.sizes) - result.groups.keys.height
     seed = "made by another tool" if made.seed is None else f"seed {made.seed}"
     groups = result.groups.keys.height
     return (
         f"{made.kind}: {result.replicates:,} replicates, {seed}. {groups:,} "
         f"group{'s' * (groups != 1)} and {margins:,} margins examined, in bins chosen by "
-        f"{'the user' if made.bins_given else 'bqlsim'}. "
-        f"Ranges are pointwise {result.statistics.level * 100:g}% predictive ranges."
+        f"{'the user' if made.bins_given else 'bqlsim'}. Ranges are pointwise "
+        f"{result.statistics.level * 100:g}% predictive ranges."
     )
 
 

@@ -20,10 +20,8 @@ def _ranks(reference: Histograms, observed: Counts | None) -> Integers:
     at_most, at_least = reference.tails()
     if observed is not None:
         own = np.repeat(observed, reference.sizes + 1)
-        at_most, at_least = (
-            at_most + (reference.counts >= own),
-            at_least + (reference.counts <= own),
-        )
+        at_most = at_most + (reference.counts >= own)
+        at_least = at_least + (reference.counts <= own)
     return np.minimum(at_most, at_least)
 
 

@@ -18,10 +18,8 @@ class Patterns:
     """Follows each subject's counted samples within a stratum, in file order."""
 
     def __init__(self, counted: pl.DataFrame, strata: Margin) -> None:
-        stratum, subject = (
-            strata.row_of_group[counted["group"].to_numpy()],
-            counted["subject"].to_numpy(),
-        )
+        stratum = strata.row_of_group[counted["group"].to_numpy()]
+        subject = counted["subject"].to_numpy()
         self._order = np.lexsort((subject, stratum))
         stratum, subject = stratum[self._order], subject[self._order]
         is_first = np.append(True, (np.diff(stratum) != 0) | (np.diff(subject) != 0))

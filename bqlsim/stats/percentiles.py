@@ -49,10 +49,8 @@ class Percentiles:
     def of(self, values: Floats) -> Floats:
         """From replicates x samples, to replicates x (groups x probabilities)."""
         probabilities, method = np.array(self.statistics.quantiles), self.statistics.quantile_method
-        result, values = (
-            np.full((len(values), self.groups, len(probabilities)), np.nan),
-            self.corrected(values),
-        )
+        result = np.full((len(values), self.groups, len(probabilities)), np.nan)
+        values = self.corrected(values)
         for groups, members in self._by_size:
             ordered = np.take(values, members, axis=1)
             ordered.sort(axis=-1)

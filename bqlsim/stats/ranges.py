@@ -43,10 +43,8 @@ def _by_digits(blocks: Blocks, replicates: int, columns: int, ranks: np.ndarray)
     """Radix selection: each pass over the stream settles eight more bits of every answer."""
     sign = np.uint64(1 << 63)
     wanted, inverse = np.unique(ranks, return_inverse=True)
-    left, known = (
-        wanted[:, None].repeat(columns, 1),
-        np.zeros((len(wanted), columns), dtype=np.uint64),
-    )
+    left = wanted[:, None].repeat(columns, 1)
+    known = np.zeros((len(wanted), columns), dtype=np.uint64)
     for shift in map(np.uint64, range(56, -1, -8)):
         counts = np.zeros((len(wanted), columns * 256), dtype=np.int64)
         for block in blocks():

@@ -19,10 +19,8 @@ class Reducer:
     def __init__(
         self, counted: pl.DataFrame, groups: Groups, statistics: Statistics, scale: str
     ) -> None:
-        self.limits, self._upper_limits = (
-            counted["limit"].to_numpy(),
-            counted["upper_limit"].to_numpy(),
-        )
+        self.limits = counted["limit"].to_numpy()
+        self._upper_limits = counted["upper_limit"].to_numpy()
         self._of_samples = Pooling(counted["group"].to_numpy())
         self._count_type = np.min_scalar_type(groups.sizes.max())
         self.has_upper_limits = bool(counted["upper_limit"].count())

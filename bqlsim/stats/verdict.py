@@ -73,8 +73,8 @@ def headline(result: "Result") -> str:
     if interval[0] <= result.global_test.alpha < interval[1]:
         leaning = "rejected" if result.rejected else "not rejected"
         return (
-            f"Undecided: the model is {leaning} at the {level}, "
-            f"but more replicates could change that ({shown})."
+            f"Undecided: the model is {leaning} at the {level}, but more replicates could change "
+            f"that ({shown})."
         )
     if result.rejected:
         return (
@@ -97,8 +97,7 @@ def explain(result: "Result") -> list[str]:
         direction = "more" if row["excess"] > 0 else "fewer"
         lines.append(
             f"{row['group']}: {row['observed']}/{row['n']} BQL, {abs(row['excess']):.1f} "
-            f"{direction} "
-            f"than the {row['expected']:.1f} expected."
+            f"{direction} than the {row['expected']:.1f} expected."
         )
     samples = result.samples()
     if (rare := samples.filter("surprising")).height:

@@ -25,13 +25,11 @@ class Classified:
 
 def classify(study: "Study", scale: str | None, analyte_columns: list[str]) -> Classified:
     """`scale` is the model's, where there is one."""
-    table, roles, events, results, options = (
-        study.table,
-        study.roles,
-        study.events,
-        study.results,
-        study.options,
-    )
+    table = study.table
+    roles = study.roles
+    events = study.events
+    results = study.results
+    options = study.options
     value, mark, is_sample = results.value, results.mark, results.is_sample
     analytes = Analytes.of(table, analyte_columns)
     lower, upper = (

@@ -51,6 +51,5 @@ def _stopping_notes(samples: pl.DataFrame) -> list[str]:
     stopped = places.filter("below", "last")["id"].unique(maintain_order=True)
     return [
         f"{BIASED}: {len(stopped):,} subjects' samples stop at their first trailing BQL result "
-        "while "
-        f"others' go on (ID {listing(stopped, 5)}). Put their later samples back."
+        f"while others' go on (ID {listing(stopped, 5)}). Put their later samples back."
     ]

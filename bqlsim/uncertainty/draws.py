@@ -124,8 +124,7 @@ def _from_matrix(model: Model, given: Covariance, seed: int) -> tuple[pl.DataFra
             )
     note = (
         f"{draws:,} draws from a covariance matrix. {tried - draws:,} more were rejected, as out "
-        "of "
-        "bounds or not positive definite."
+        "of bounds or not positive definite."
     )
     return pl.DataFrame(kept, schema=list(varying), orient="row"), note
 

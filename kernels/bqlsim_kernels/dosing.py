@@ -102,10 +102,8 @@ def _modifiers(frame: Rows, machine: Machine, series: Rows) -> tuple[Rows, Rows]
     if machine.forward:
         return series + _FRACTION, series + _DURATION
     compartment = int(series[_COMPARTMENT, 0])
-    fraction, is_given = (
-        frame + (machine.bioavailability + compartment),
-        series[_RATE, 0] == GIVEN_DURATION,
-    )
+    fraction = frame + (machine.bioavailability + compartment)
+    is_given = series[_RATE, 0] == GIVEN_DURATION
     return fraction, series + _DURATION if is_given else frame + (machine.duration + compartment)
 
 

@@ -88,10 +88,8 @@ def _stage(frame: Rows, machine: Machine, states: int, stage: int) -> None:
     own, trial = frame + machine.scratch, vector(frame, machine, TRIAL)
     increments, matrix = vector(frame, machine, INCREMENTS), vector(frame, machine, ODE_VECTORS)
     increment, slope = increments + stage * states, vector(frame, machine, TRIAL_SLOPE)
-    latest, drift = (
-        slope if stage else vector(frame, machine, SLOPE),
-        matrix + machine.matrix_entries,
-    )
+    latest = slope if stage else vector(frame, machine, SLOPE)
+    drift = matrix + machine.matrix_entries
     for i in range(states):
         coupled = combination(_COUPLING[stage], stage, increments + i, states)
         right = latest[i] + own[INVERSE_SIZE] * coupled

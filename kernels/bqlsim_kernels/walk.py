@@ -200,10 +200,8 @@ def _walk(
             _start_subject(frame, machine, subject, given)
             for index in range(starts[subject], starts[subject + 1]):
                 record = records[index]
-                flags, row_data = (
-                    record.flags,
-                    numbers_at(data.ctypes.data + index * data.strides[0]),
-                )
+                flags = record.flags
+                row_data = numbers_at(data.ctypes.data + index * data.strides[0])
                 if flags & RESET:
                     dosing.restart(frame, machine, record.time)
                 if flags & UPDATE_BEFORE:
