@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -81,3 +82,10 @@ def test_a_converted_run_gives_the_same_check(tmp_path, name):
     converted = command("check", tmp_path / "m.toml", tmp_path / "m.study.csv", *options).stdout
     assert "/" in direct.split("\n\n")[0]
     assert direct.split("\n\n")[0] == converted.split("\n\n")[0]
+
+
+def test_data_with_semicolons_are_refused(tmp_path):
+    demo = Path(bqlsim.__file__).with_name("demo")
+    (data := tmp_path / "study.csv").write_text((demo / "study.csv").read_text().replace(",", ";"))
+    with pytest.raises(bqlsim.InputError, match=r"line 2, column ID.*commas or spaces"):
+        bqlsim.load_nonmem(demo / "run1.ctl", data=data)

@@ -140,3 +140,25 @@ def test_the_sweep_command(tmp_path):
     assert run.returncode == 0, run.stderr
     assert pl.read_csv(tmp_path / "sweep.csv")["expected_fraction"].is_sorted()
     assert (tmp_path / "sweep.png").exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'tvcl,"cov(eta_cl, eta_v)"\n4.5,0.01\n5.25,0.02\n',
+        "tvcl;cov(eta_cl,eta_v)\n4,5;0,01\n5,25;0,02\n",
+        "# From a bootstrap\ntvcl\tcov(eta_cl,eta_v)\n4.5\t0.01\n5.25\t0.02\n",
+    ],
+)
+def test_draws_as_people_save_them(tmp_path, text):
+    (path := tmp_path / "draws.csv").write_text(text)
+    assert bqlsim.draw_parameters(MODEL, path).rows() == [(4.5, 0.01), (5.25, 0.02)]
+
+
+def test_a_spreadsheets_error_is_no_remark(tmp_path):
+    (path := tmp_path / "table.csv").write_text("tvcl,tvv\n4,30\n#DIV/0!,31\n")
+    with pytest.raises(bqlsim.InputError, match="line 3, column tvcl"):
+        bqlsim.draw_parameters(MODEL, path)
+    path.write_text("ID,TIME,DV\n1,1,2\n#REF!,2,3\n")
+    with pytest.raises(bqlsim.InputError, match="line 3, column ID"):
+        bqlsim.load_study(path)

@@ -126,7 +126,7 @@ def _text_batches(
 
 def _plain_rows(block: str, header: str, separator: str) -> str:
     """NONMEM aligns its columns, and repeats its title and header within a table."""
-    if separator != " " and not any(text in block for text in (header, "TABLE NO", "#")):
+    if separator != " " and not any(text in block for text in (header, "TABLE NO", "#", "\n ")):
         return block
     rows = pl.Series([block]).str.split("\n").explode().str.strip_chars(" ")
     rows = rows.filter((rows != header) & ~rows.str.contains("^(TABLE NO|#|$)"))

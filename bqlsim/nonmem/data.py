@@ -142,6 +142,12 @@ def read_data(control: Control, path: Path | None) -> Data:
     _apply_options(data, lines["text"], options)
     if not data.kept.any():
         raise InputError(f"{path}: $DATA leaves no records.")
+    ids = cells.select(_fortran("ID").replace(".", "0").cast(pl.Float64, strict=False))["ID"]
+    Table(cells, str(path), data.lines).refuse(
+        ids.is_null().to_numpy() & data.kept,
+        "ID",
+        "NONMEM needs a number here. Are the items separated by commas or spaces?",
+    )
     return data
 
 

@@ -7,7 +7,14 @@ import numpy as np
 import polars as pl
 
 from bqlsim.errors import InputError
-from bqlsim.study.grid import MOST_COLUMNS, MOST_TITLE_LINES, HeaderTest, header_names, table_under
+from bqlsim.study.grid import (
+    MOST_COLUMNS,
+    MOST_TITLE_LINES,
+    HeaderTest,
+    header_names,
+    is_remark,
+    table_under,
+)
 from bqlsim.study.table import Table
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
@@ -27,9 +34,9 @@ def find_header(lines: list[str], is_header: HeaderTest) -> tuple[int, str, list
         widths = [len(other) for i, s, other in splits if s == separator and index < i <= index + 3]
         if len(names) in widths:
             return index, separator, names
-    return (passing[:1] or [max(splits[:25], key=lambda split: (split[1] != " ") * len(split[2]))])[
-        0
-    ]
+    if passing:
+        return passing[0]
+    return max(splits[:25], key=lambda split: (split[1] != " ") * len(split[2]))
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -45,7 +52,7 @@ def read_delimited(text: str, source: str, is_header: HeaderTest) -> tuple[Table
     if lines.is_empty():
         raise InputError(f"{source} is empty.")
     index, separator, header = find_header(lines["text"][:MOST_TITLE_LINES].to_list(), is_header)
-    body = lines[index + 1 :].filter(~pl.col("text").str.contains(r"^\s*#(\s|$|[A-Za-z#]{2})"))
+    body = lines[index + 1 :].filter(~is_remark(pl.col("text")))
     if '"' in text:
         body = _with_quoted_line_breaks(body, source)
     if separator == " ":

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from bqlsim.arrays import Flags, Floats, Integers
 from bqlsim.study.roles import Roles
-from bqlsim.study.table import Table
+from bqlsim.study.table import SPREADSHEET_ERROR, Table
 
 MOST_ADDITIONAL_DOSES = 1_000_000
 
@@ -49,6 +50,9 @@ class Events:
 def read_events(table: Table, roles: Roles) -> Events:
     ids = table.frame[str(roles["id"])]
     table.refuse(ids.is_null().to_numpy(), roles["id"], "every record needs an ID. Fill it in.")
+    if ids.dtype == pl.String:
+        is_error = ids.str.contains(f"^{SPREADSHEET_ERROR}").to_numpy()
+        table.refuse(is_error, roles["id"], "this is a spreadsheet's error. Correct it.")
     is_first = (ids != ids.shift()).fill_null(True).to_numpy()
     time = table.numbers(roles["time"])
     table.refuse(np.isnan(time), roles["time"], "every record needs a time. Fill it in.")

@@ -7,11 +7,16 @@ import polars as pl
 
 from bqlsim.arrays import Integers
 from bqlsim.errors import InputError
-from bqlsim.study.table import Table
+from bqlsim.study.table import SPREADSHEET_ERROR, Table
 
 HeaderTest = Callable[[Sequence[str]], bool]
 
 MOST_TITLE_LINES, MOST_COLUMNS = 200, 5000
+
+
+def is_remark(text: pl.Expr) -> pl.Expr:
+    """Of a line or its first cell. A spreadsheet's error starts with # too, but is a record."""
+    return text.str.contains(r"^\s*#($|\D)") & ~text.str.contains(rf"^\s*{SPREADSHEET_ERROR}")
 
 
 def header_names(cells: Iterable[str | None]) -> list[str]:
@@ -38,8 +43,9 @@ def table_under(header: list[str], body: pl.DataFrame, lines: Integers, source: 
     is_header = pl.all_horizontal(
         pl.nth(i) == name for i, name in list(enumerate(body.columns))[-2:]
     )
-    is_remark = pl.first().str.contains(r"^#($|\D)") & (pl.first() != "#N/A")
-    keep = body.select(~(is_blank | is_header.fill_null(False) | is_remark.fill_null(False)))
+    keep = body.select(
+        ~(is_blank | is_header.fill_null(False) | is_remark(pl.first()).fill_null(False))
+    )
     kept = keep.to_series().to_numpy(writable=True)
     first = int(kept.argmax())
     if (

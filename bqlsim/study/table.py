@@ -9,6 +9,8 @@ import polars as pl
 from bqlsim.arrays import Flags, Floats, Integers
 from bqlsim.errors import InputError, suggestion
 
+SPREADSHEET_ERROR = r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!)"
+
 _MISSING = ("", ".", "NA", "N/A", "NaN", "nan", "#N/A", "NULL", "null", "na", "n/a", "None", "<NA>")
 
 

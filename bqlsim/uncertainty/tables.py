@@ -1,5 +1,6 @@
 """Reads a table with a column per parameter."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,9 +13,8 @@ from bqlsim.study.table import Table, typed
 
 
 def _has_names(names: Any) -> bool:
-    return all(" " not in name.replace(", ", ",") for name in names) and any(
-        name[:1].isalpha() for name in names
-    )
+    is_name = re.compile(r"([^\W\d][\w.]*([(\[][^;\t|]*[)\]])?)?").fullmatch
+    return any(names) and all(map(is_name, names))
 
 
 def read_values(source: Any, what: str) -> Table:
