@@ -15,6 +15,7 @@ from bqlsim.engine.runner import run_chunks, threads_to_use
 from bqlsim.engine.ties import order_matters
 from bqlsim.engine.traits import analyte_columns, has_baseline
 from bqlsim.engine.walker import Job, Numerics
+from bqlsim.errors import InputError
 from bqlsim.model.model import Model
 from bqlsim.plan.options import Grouping
 from bqlsim.plan.plan import Plan, make_plan
@@ -34,6 +35,8 @@ class Simulator:
         atol: float | None = None,
         **options: Any,
     ) -> None:
+        if not (isinstance(model, Model) and isinstance(study, Study)):
+            raise InputError("Give a model and a study, from load_model and load_study.")
         grouping, numerics = Grouping(**options), Numerics(rtol, atol)
         study = study.excluding(grouping.exclude)
         binding = Binding(model, study)

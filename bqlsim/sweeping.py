@@ -70,6 +70,8 @@ def sweep(
     limits = [
         name for name in swept.columns if _LIMIT.fullmatch(name) and name not in model.parameters
     ]
+    if limits and model.scale == "linear" and swept.select(limits).to_numpy().min() <= 0:
+        raise InputError("A swept limit must be positive, unless the model is on the log scale.")
     if (
         limits
         and study.options.lloq is None

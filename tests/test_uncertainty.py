@@ -162,3 +162,8 @@ def test_a_spreadsheets_error_is_no_remark(tmp_path):
     path.write_text("ID,TIME,DV\n1,1,2\n#REF!,2,3\n")
     with pytest.raises(bqlsim.InputError, match="line 3, column ID"):
         bqlsim.load_study(path)
+
+
+def test_a_swept_limit_must_be_positive():
+    with pytest.raises(bqlsim.InputError, match="must be positive"):
+        bqlsim.sweep(MODEL, STUDY, {"lloq": [0.1, 0.0]})

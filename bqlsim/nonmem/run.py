@@ -95,8 +95,7 @@ def load_nonmem(
         found = analyse(trace, table)
     samples = Samples(run, table, roles, found, ~dataset.kept[rows], lloq)
     model = _model(run, samples, estimates, notes)
-    only_simulates = bool(control.all("SIMULATION")) and not control.all("ESTIMATION")
-    study_notes = [*dataset.notes, *study_notes, *samples.notes(only_simulates)]
+    study_notes = [*dataset.notes, *study_notes, *samples.notes()]
     files = [control.path, dataset.path, *filter(None, [estimates.file])]
     return model, build_study(*samples.as_study(), notes=study_notes, files=files, **study_options)
 

@@ -96,25 +96,23 @@ class Samples:
             )
         return replace(self.table, frame=frame), roles
 
-    def notes(self, only_simulates: bool) -> list[str]:
+    def notes(self) -> list[str]:
         notes = [f"Left out: {self.categorical.sum():,} categorical rows."] * bool(
             self.categorical.any()
         )
-        if only_simulates and not self.found.below.any():
-            return notes
         fitted = self.below & (self.table.numbers("MDV") == 0) & ~self.restored
         dv, limits = np.nan_to_num(_results(self.table))[fitted], self.limits[fitted]
         if self.found.below.any():
             method = "M4, truncated at zero, and so simulated" if self.found.truncated else "M3"
         elif fitted.any() and np.allclose(dv, 0):
-            method = "M7: fitted as zero"
+            method = "M7: taken as zero"
         elif fitted.any() and any(
             np.allclose(dv, half, 0.02) for half in (limits / 2, limits - np.log(2))
         ):
             is_partial = self.below.sum() > fitted.sum()
-            method = f"{'M6' if is_partial else 'M5'}: fitted as half the limit"
+            method = f"{'M6' if is_partial else 'M5'}: taken as half the limit"
         elif fitted.any():
-            method = "none of M1 to M7: fitted as if measured"
+            method = "none of M1 to M7: taken as if measured"
         elif np.isfinite(self.found.lower).any():
             method = "M2: left out, with the limit in YLO"
         else:
