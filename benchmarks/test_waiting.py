@@ -3,10 +3,13 @@
 import subprocess
 import sys
 import timeit
+from functools import partial
+from pathlib import Path
 
 import pytest
 
-from measuring import WORKLOADS, command_seconds
+import bqlsim
+from measuring import WORKLOADS, command_seconds, ratio, seconds
 
 
 def check(name, *more):
@@ -32,3 +35,16 @@ def test_cold(report, tmp_path, monkeypatch, name):
     line = [sys.executable, *check(name, "--replicates", 100)]
     taken = timeit.timeit(lambda: subprocess.run(line, capture_output=True, check=True), number=1)
     report(f"{name}: seconds for the first run after installing", taken, at_most=30)
+
+
+def test_a_nonmem_run_beside_its_hand_written_twin(report):
+    demo = Path(bqlsim.__file__).with_name("demo")
+    files = demo / "two_compartment.toml", demo / "study.csv"
+    twin, run = (bqlsim.load_model(files[0]), bqlsim.load_study(files[1])), demo / "run1.ctl"
+    report("a control stream: seconds to load", seconds(lambda: bqlsim.load_nonmem(run)))
+    checks = [
+        partial(bqlsim.check, *inputs, replicates=50_000, threads=1)
+        for inputs in (bqlsim.load_nonmem(run), twin)
+    ]
+    report("its check: time over the model file's", ratio(*checks), at_most=1.1)
+    report("its warm command: seconds", command_seconds("-m", "bqlsim", "check", run))
