@@ -9,9 +9,10 @@ from scipy import stats
 
 from bqlsim.engine.program import program_for
 from bqlsim_kernels import closed_form, compilation, elementary, memory, random
+from bqlsim_kernels.compilation import inline
 from bqlsim_kernels.layout import WIDTH
 from bqlsim_kernels.memory import rows_at
-from bqlsim_kernels.simd import view
+from bqlsim_kernels.simd import convert, view
 from support import workload
 
 
@@ -49,13 +50,17 @@ def test_elementary_functions_are_within_two_units_in_the_last_place(name, x):
     np.testing.assert_array_equal(actual[~finite], exact[~finite])
 
 
+@inline
+def word(bits):
+    return convert(view(bits, np.uint64), np.uint32)
+
+
 @numba.njit
 def philox(words, seed):
     rows = rows_at(words.ctypes.data)
-    a, b = view(rows[0], np.uint64), view(rows[1], np.uint64)
-    out = random.philox((a, b, view(rows[2], np.uint64), view(rows[3], np.uint64)), seed)
+    out = random.philox((word(rows[0]), word(rows[1]), word(rows[2]), word(rows[3])), seed)
     for i in range(4):
-        rows[i] = view(out[i] & 0xFFFFFFFF, np.float64)
+        rows[i] = view(convert(out[i], np.uint64), np.float64)
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,7 @@ def build_design(program: Program, binding: Binding, observed: Observations) -> 
         + layout.OBSERVE * is_observed
         + layout.SWITCH_OFF * (binding.compartments < 0)
     )
+    records["number"] = np.arange(len(records))
     records["ahead"] = _undisturbed_after(records["flags"])
     records["time"], records["amount"], records["rate"] = events.time, events.amt, events.rate
     records["interval"], records["additional"] = events.ii, events.addl

@@ -198,7 +198,8 @@ def run_until(frame: Rows, machine: Machine, record: Record) -> None:
     if machine.series_count or machine.infusion_count:
         _run_events(frame, machine, time, record.flags & HOLD_TIED_DOSES != 0)
     elif time > machine.now:
-        frame[STEP], machine.ahead = time - machine.now, record.ahead
+        frame[STEP] = time - machine.now
+        machine.record_number, machine.ahead = record.number, record.ahead
         call_solver(machine.advance, frame, machine)
         frame[CLOCK] = time
     machine.now = time

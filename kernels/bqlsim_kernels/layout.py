@@ -58,7 +58,8 @@ RECORD = np.dtype(
     [
         *[(name, "f8") for name in ("time", "amount", "rate", "duration", "interval", "lower")],
         ("compartment", "i8"),
-        ("ahead", "i8"),  # how many more records the system reaches undisturbed after this one
+        ("number", "i4"),  # its place among all records
+        ("ahead", "i4"),  # how many more records the system reaches undisturbed after this one
         ("flags", "i4"),
         ("additional", "i4"),
         ("steady_state", "i4"),
@@ -128,7 +129,7 @@ _SWITCHES = ("has_source", "tracks_doses", "forward", "reads_time", "method", "t
 _RUNNING = (
     *("seed", "residual_block", "series_count", "infusion_count", "flowing", "ladder_levels"),
     *("restarted", "explicit_steps", "stiff_steps", "failed_record"),
-    *("ahead", "record_time", "stop_count", "stops_used"),
+    *("ahead", "records", "record_number", "stop_count", "stops_used"),
 )
 
 # One record that describes a compiled model, and holds the scalar state of a walk through it.

@@ -23,10 +23,10 @@ def _stop(frame: Rows, machine: Machine, number: int) -> Rows:
 @inline
 def plan(frame: Rows, machine: Machine) -> int:
     """Lay out the distinct times of the present record and those ahead; 0 if there is just one."""
-    times, stops = numbers_at(machine.record_time), 0
+    times, stops = numbers_at(machine.records), 0  # a record starts with its time
     if machine.ahead and not machine.reads_time:
         for record in range(machine.ahead + 1):
-            time = times[record * _RECORD_STRIDE]
+            time = times[(machine.record_number + record) * _RECORD_STRIDE]
             if not stops or time > _stop(frame, machine, stops - 1)[_TIME, 0]:
                 _stop(frame, machine, stops)[_TIME, 0] = time
                 stops += 1

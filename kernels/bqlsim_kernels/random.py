@@ -12,18 +12,23 @@ from bqlsim_kernels.simd import Lanes, convert, sqrt, view
 
 SUBJECT_EFFECTS, RESIDUALS, FIRST_OCCASION_BLOCK = 0, 1, 2  # purposes
 
-Words = tuple[Lanes, Lanes, Lanes, Lanes]  # 32 bits each, in the low half of a 64-bit lane
+Words = tuple[Lanes, Lanes, Lanes, Lanes]  # of 32 bits each
 
-_LOW_WORD = 0xFFFFFFFF
 _SQRT_HALF_BITS = 0x3F3504F3
+
+
+@inline
+def _multiply(word: Lanes, factor: int) -> tuple[Lanes, Lanes]:
+    """The high and low words of the product."""
+    return convert(convert(word, np.uint64) * factor >> 32, np.uint32), word * factor
 
 
 @inline
 def _round(words: Words, seed: int, number: int) -> Words:
     a, b, c, d = words
     low_key, high_key = seed + number * 0x9E3779B9, (seed >> 32) + number * 0xBB67AE85
-    first, second = (a & _LOW_WORD) * 0xD2511F53, (c & _LOW_WORD) * 0xCD9E8D57
-    return (second >> 32) ^ (b ^ low_key), second, (first >> 32) ^ (d ^ high_key), first
+    first, second = _multiply(a, 0xD2511F53), _multiply(c, 0xCD9E8D57)
+    return second[0] ^ (b ^ low_key), second[1], first[0] ^ (d ^ high_key), first[1]
 
 
 @inline
@@ -35,14 +40,13 @@ def _five_rounds(words: Words, seed: int, number: int) -> Words:
 
 @inline
 def philox(counter: Words, seed: int) -> Words:
-    """Four random words. The high halves hold rubbish, which the multiplications ignore."""
+    """Four random words."""
     return _five_rounds(_five_rounds(counter, seed, 0), seed, 5)
 
 
 @inline
 def box_muller(radial: Lanes, angular: Lanes) -> tuple[Lanes, Lanes]:
     """Two normals from two random words, in single precision. They reach 6.66 in size."""
-    radial, angular = convert(radial, np.uint32), convert(angular, np.uint32)
     uniform = convert(radial >> 1, np.float32) * 2.0**-31 + 2.0**-32
     offset = view(uniform, np.int32) - _SQRT_HALF_BITS
     mantissa = view((offset & 0x7FFFFF) + _SQRT_HALF_BITS, np.float32)
@@ -70,7 +74,7 @@ def draw_normals(
 
     `replicates` points at a row that holds each lane's replicate number as an integer's bits.
     """
-    replicate = view(replicates[0], np.uint64)
+    replicate = convert(view(replicates[0], np.uint64), np.uint32)
     zero = replicate & 0
     for row in range(0, count, 4):
         counter = (zero + subject, replicate, zero + (block + (row >> 2)), zero + purpose)

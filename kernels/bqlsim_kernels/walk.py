@@ -182,7 +182,7 @@ def _walk(
     """
     address = np.int64(memory.ctypes.data)
     machine, frame = machines[0], rows_at(address + -address % ALIGNMENT)
-    machine.interruption = interruption.ctypes.data
+    machine.interruption, machine.records = interruption.ctypes.data, records.ctypes.data
     for row in range(len(constants)):
         frame[row] = constants[row]
     for done in range(0, replicates, WIDTH):
@@ -212,7 +212,6 @@ def _walk(
                 if flags & RESET:
                     dosing.set_initial_amounts(frame, machine)
                 else:
-                    machine.record_time = records.ctypes.data + index * records.itemsize
                     dosing.run_until(frame, machine, record)
                 if flags & UPDATE_AFTER:
                     _draw_occasions(
