@@ -114,28 +114,18 @@ class Program:
         self.constants[list(generator.constants)] = list(generator.constants.values())
 
     def _place_inputs(self) -> int:
-        blocks = dict.fromkeys(layout.COMPARTMENT_BLOCKS, len(self.model.compartments) + 1)
-        # The adaptive solver is compiled for its scratch's row, which models share by its coming
-        # early. The linear solver's long scratch goes after all else.
-        leading = {"amounts": 0} | (
-            {} if self.structure.is_exact else {"scratch": self.scratch_rows}
-        )
-        sizes = (
-            leading
-            | blocks
-            | {
-                "parameters": len(self.parameters.names),
-                "given_draws": 1,
-                "carried": len(self.model.carry_over),
-                "replicates": 1,
-                "subject_normals": whole_draws(self.subject_normals),
-                "occasion_normals": int(self.occasion_sizes.sum()),
-                "residual_normals": whole_draws(self.residual.stride),
-                "matrix": len(self.structure.matrix),
-                "closed_form": layout.CLOSED_FORM_ROWS,
-                "landmark_distances": len(self.landmarks.distances),
-            }
-        )
+        sizes = dict.fromkeys(layout.COMPARTMENT_BLOCKS, len(self.model.compartments) + 1) | {
+            "parameters": len(self.parameters.names),
+            "given_draws": 1,
+            "carried": len(self.model.carry_over),
+            "replicates": 1,
+            "subject_normals": whole_draws(self.subject_normals),
+            "occasion_normals": int(self.occasion_sizes.sum()),
+            "residual_normals": whole_draws(self.residual.stride),
+            "matrix": len(self.structure.matrix),
+            "closed_form": layout.CLOSED_FORM_ROWS,
+            "landmark_distances": len(self.landmarks.distances),
+        }
         row = layout.AMOUNTS
         for name, size in sizes.items():
             self.rows[name], row = row, row + size
@@ -202,8 +192,7 @@ class Program:
             for name in self._functions
         }
         if not structure.is_exact:
-            callbacks |= adaptive.solver(structure.states, self.rows["scratch"])
-            return callbacks | (settling.solver() if steady_states else {})
+            return callbacks | adaptive.solver() | (settling.solver() if steady_states else {})
         general = linear.solver()
         if structure.solver != CLOSED_FORM:
             return callbacks | general

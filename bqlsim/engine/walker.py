@@ -110,8 +110,7 @@ class Walker:
                 "stops": (layout.MOST_AHEAD + 1) * (layout.STOP_ROWS + machine["states"].item()),
                 "infusions": layout.MAX_INFUSIONS * layout.INFUSION_ROWS,
             }.items():
-                if name not in self.program.rows:
-                    machine[name], row = row, row + size
+                machine[name], row = row, row + size
             self._compiled = walk(), machine.tobytes(), row
         return self._compiled
 

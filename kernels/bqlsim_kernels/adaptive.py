@@ -36,7 +36,6 @@ from bqlsim_kernels.simd import (
     view,
     where,
 )
-from bqlsim_kernels.sizing import solver_signature
 from bqlsim_kernels.stepping import (
     BORROWS,
     DONE,
@@ -271,9 +270,6 @@ def _integrate(frame: Rows, machine: Machine, stops: int) -> None:
 
 
 @cache
-def solver(states: int, scratch: int) -> dict[str, Any]:
-    signature = solver_signature(states, scratch)
-    return {
-        "prepare": callback(_prepare, SOLVER_SIGNATURE),
-        "advance": callback(_advance, signature),
-    }
+def solver() -> dict[str, Any]:
+    functions = {"prepare": _prepare, "advance": _advance}
+    return {name: callback(function, SOLVER_SIGNATURE) for name, function in functions.items()}
