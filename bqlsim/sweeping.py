@@ -70,7 +70,8 @@ def sweep(
     limits = [
         name for name in swept.columns if _LIMIT.fullmatch(name) and name not in model.parameters
     ]
-    if limits and model.scale == "linear" and swept.select(limits).to_numpy().min() <= 0:
+    lowest = swept.select(limits).to_numpy().min() if limits else np.inf
+    if model.scale == "linear" and lowest <= 0:
         raise InputError("A swept limit must be positive, unless the model is on the log scale.")
     if (
         limits
@@ -79,7 +80,6 @@ def sweep(
         and not (study.results.mark == 1).any()
     ):
         # The study has no limit of its own; any will do that is under all those to come.
-        lowest = swept.select(limits).to_numpy().min()
         study = replace(
             study, options=replace(study.options, lloq=lowest, lloq_scale="log"), _classified={}
         )

@@ -29,7 +29,6 @@ class Writer:
     def __init__(self, out: Path, result: "Result", overwrite: bool) -> None:
         self.out, self.folder = out, out.absolute() / FOLDER
         self._result, self._overwrite = result, overwrite
-        self._fingerprint = result.fingerprint
 
     def __enter__(self) -> Self:
         self._lock = FileLock(self.folder / ".lock", timeout=0)
@@ -54,7 +53,9 @@ class Writer:
 
     def _claim(self) -> None:
         previous = self._previous()
-        self._is_same = previous is not None and previous.get("fingerprint") == self._fingerprint
+        self._is_same = (
+            previous is not None and previous.get("fingerprint") == self._result.fingerprint
+        )
         if not self._is_same and not self._overwrite:
             taken = [
                 *(self.out / name for name in OUTPUTS),
@@ -114,7 +115,7 @@ class Writer:
             "format": FORMAT,
             "version": VERSION,
             "replicates": replicates,  # None until a run has finished
-            "fingerprint": self._fingerprint,
+            "fingerprint": self._result.fingerprint,
             "analytes": groups.analytes,
             "statistics": asdict(result.statistics),
             "provenance": asdict(result.provenance),

@@ -245,7 +245,6 @@ def _integrate(frame: Rows, machine: Machine, stops: int) -> None:
             machine.stiff_steps += 1
             rosenbrock.attempt(frame, machine)
         else:
-            machine.explicit_steps += 1
             runge_kutta.attempt(frame, machine)
         if from_nothing:
             _borrow_from_trial(frame, machine)

@@ -128,7 +128,7 @@ _SIZES = (
 _SWITCHES = ("has_source", "tracks_doses", "forward", "reads_time", "method", "tolerant")
 _RUNNING = (
     *("seed", "residual_block", "series_count", "infusion_count", "flowing", "ladder_levels"),
-    *("restarted", "explicit_steps", "stiff_steps", "failed_record"),
+    *("restarted", "stiff_steps", "failed_record"),
     *("ahead", "records", "record_number", "stop_count", "stops_used"),
 )
 
