@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from bqlsim_kernels import caching, compilation, memory
-from bqlsim_kernels.layout import WIDTH
+from bqlsim_kernels.layout import DOUBLE, WIDTH
 
 SOURCE = "def fill(frame, inputs, rows):\n    frame[0, 0] = 42.0\n"
 
@@ -24,7 +24,7 @@ def folder(tmp_path, monkeypatch):
 def was_cached():
     """Builds and calls a kernel, as a new process would."""
     function = compilation.load_generated(SOURCE).fill
-    compiled = compilation.callback.__wrapped__(function, memory.STAGE_SIGNATURE)
+    compiled = compilation.callback.__wrapped__(function, memory.stage_arguments, DOUBLE)
     frame = np.zeros(WIDTH)
     ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(compiled.address)(frame.ctypes.data, 0, 0)
     assert frame[0] == 42

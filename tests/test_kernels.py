@@ -10,42 +10,39 @@ from scipy import stats
 from bqlsim.engine.program import program_for
 from bqlsim_kernels import closed_form, compilation, elementary, memory, random
 from bqlsim_kernels.compilation import inline
-from bqlsim_kernels.layout import WIDTH
+from bqlsim_kernels.layout import DOUBLE, SINGLE, WIDTH
 from bqlsim_kernels.memory import rows_at
-from bqlsim_kernels.simd import convert, view
+from bqlsim_kernels.simd import convert, lane_count, view
 from support import workload
 
 
-def on_lanes(function, x):
+def on_lanes(function, x, precision):
     @numba.njit(error_model="numpy")
     def run(values):
         rows = rows_at(values.ctypes.data)
-        for row in range(len(values) // WIDTH):
+        for row in range(len(values) // lane_count()):
             rows[row] = function(rows[row])
 
-    padded = np.resize(np.asarray(x, dtype=float), len(x) + -len(x) % WIDTH)
-    run(padded)
+    padded = np.resize(x, len(x) + -len(x) % precision.width)
+    with compilation.compiling_in(precision):
+        run(padded)
     return padded[: len(x)]
 
 
-SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 5e-324, 1e-310, 709.7, 709.8, -800, 1e308]
-
-
-@pytest.mark.parametrize(
-    ("name", "x"),
-    [
-        ("exp", np.random.default_rng(1).uniform(-707, 709, 200_000)),
-        (
-            "log",
-            np.exp(np.random.default_rng(2).normal(0, [[0.01], [1], [150]], (3, 70_000))).ravel(),
-        ),
-    ],
-)
-def test_elementary_functions_are_within_two_units_in_the_last_place(name, x):
-    x = np.append(x, SPECIAL)
+@pytest.mark.parametrize("precision", [DOUBLE, SINGLE], ids=lambda x: x.real)
+@pytest.mark.parametrize("name", ["exp", "log"])
+def test_elementary_functions_are_within_two_units_in_the_last_place(name, precision):
+    limits, draw = np.finfo(precision.real), np.random.default_rng(1)
+    top = float(np.log(limits.max))
+    special = [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, top - 0.01, top + 0.01, -800, limits.max]
+    special += [limits.smallest_subnormal, limits.tiny / 100]
+    x = draw.uniform(2.5 - top, top - 0.1, 200_000)
+    if name == "log":
+        x = np.exp(x * np.resize([1e-5, 1e-3, 1], len(x)))
+    x = np.append(x, special).astype(precision.real)
     with np.errstate(all="ignore"):
-        exact = getattr(np, name)(x)
-    actual, finite = on_lanes(getattr(elementary, name), x), np.isfinite(exact)
+        exact = getattr(np, name)(x.astype(float)).astype(precision.real)
+    actual, finite = on_lanes(getattr(elementary, name), x, precision), np.isfinite(exact)
     np.testing.assert_array_max_ulp(actual[finite], exact[finite], maxulp=2)
     np.testing.assert_array_equal(actual[~finite], exact[~finite])
 
@@ -84,9 +81,10 @@ def test_philox_matches_the_published_vectors(counter, key, output):
 
 @numba.njit
 def normals(tiles, subject, purpose, block, seed):
-    out, replicates = np.empty((tiles, 4, WIDTH)), np.arange(tiles * WIDTH)
+    out, replicates = np.empty((tiles, 4, WIDTH)), np.arange(tiles * WIDTH).astype(np.uint32)
     for tile in range(tiles):
-        rows, numbers = rows_at(out.ctypes.data) + 4 * tile, rows_at(replicates.ctypes.data) + tile
+        rows = rows_at(out.ctypes.data) + 4 * tile
+        numbers = rows_at(replicates[tile * WIDTH :].ctypes.data)
         random.draw_normals(rows, 4, numbers, subject, purpose, block, seed)
     return out, replicates
 
@@ -110,22 +108,25 @@ def test_normals_are_independent_between_addresses():
     assert np.abs(correlations).max() * np.sqrt(streams.shape[1]) < 4.5
 
 
-def test_hot_code_is_vectorised():
+@pytest.mark.parametrize("precision", [DOUBLE, SINGLE], ids=lambda x: x.real)
+def test_hot_code_is_vectorised(precision):
     if "avx2" not in numba.core.codegen.get_host_cpu_features().replace("-avx2", ""):
         pytest.skip("reads x86 assembly")
     generated = compilation.load_generated(program_for(workload("oral1")[0]).code.source)
-    for function, signature in [
-        (generated.subject, memory.STAGE_SIGNATURE),
-        (generated.observation, memory.STAGE_SIGNATURE),
+    for function, arguments in [
+        (generated.subject, memory.stage_arguments),
+        (generated.observation, memory.stage_arguments),
         (
             lambda frame, machine: closed_form._advance(frame, machine, 3, True),
-            memory.SOLVER_SIGNATURE,
+            memory.solver_arguments,
         ),
         (
             lambda frame, m: random.draw_normals(frame, 4, frame, 1, 1, 1, m.seed),
-            memory.SOLVER_SIGNATURE,
+            memory.solver_arguments,
         ),
     ]:
-        assembly = numba.cfunc(signature, error_model="numpy")(function)._library.get_asm_str()
+        with compilation.compiling_in(precision):
+            compiled = numba.cfunc(numba.void(*arguments()), error_model="numpy")(function)
+        assembly = compiled._library.get_asm_str()
         assert re.search(r"vfn?m(add|sub)\d+p[sd]\s.*%[yz]mm", assembly)
         assert not re.search(r"v(fn?m(add|sub)\d+|mul|div|sqrt|add)s[sd]\s", assembly)

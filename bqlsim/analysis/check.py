@@ -15,7 +15,7 @@ from bqlsim.plan.options import Grouping
 from bqlsim.replicates.options import Simulation
 from bqlsim.replicates.simulated import Simulated
 from bqlsim.replicates.source import Source
-from bqlsim.replicates.store.manifest import stored_seed
+from bqlsim.replicates.store.manifest import screen_has_disagreed, stored_seed
 from bqlsim.stats.options import Statistics
 from bqlsim.study.study import Study
 
@@ -29,6 +29,8 @@ def check(model: Model, study: Study, **options: Any) -> Result:
     uncertainty: a table of parameter draws, a covariance matrix, or a file with either.
     conditional: True draws effects given each subject's data; a table or .phi file fixes them.
     on_failure: "report" finishes, and counts failed samples both as BQL and as not.
+    screen: False uses the precise walk alone. Otherwise a long run is screened in single
+        precision, and the precise walk confirms its close calls.
     out: a folder to stream the replicates into. The same call again resumes or extends it.
     overwrite: replace what `out` holds from other inputs.
     executor: any `concurrent.futures` executor, to simulate on its workers.
@@ -61,4 +63,7 @@ def simulated_source(model: Model, study: Study, options: Mapping[str, Any]) -> 
     if out and simulation.seed is None:
         simulation = replace(simulation, seed=stored_seed(out))
     plan, engine = prepare(model, study, pick(Grouping, options), pick(Tolerances, options))
-    return Simulated(engine, plan, statistics, simulation, is_streamed=out is not None)
+    source = Simulated(engine, plan, statistics, simulation, is_streamed=out is not None)
+    if out and screen_has_disagreed(out, source.description.fingerprint):
+        return source.after_disagreement()
+    return source

@@ -6,10 +6,18 @@ from pathlib import Path
 from bqlsim.analysis.options import Storage
 from bqlsim.analysis.result import Result
 from bqlsim.base.keywords import takes
+from bqlsim.engine.screening import DisagreementError
 from bqlsim.replicates.source import Source
 
 
 def make_result(source: Source, storage: Storage) -> Result:
+    try:
+        return _result(source, storage)
+    except DisagreementError:
+        return _result(source.after_disagreement(), storage)
+
+
+def _result(source: Source, storage: Storage) -> Result:
     if storage.folder is None:
         reference = source.reference()
         return Result(source.completed(reference), reference)

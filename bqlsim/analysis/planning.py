@@ -23,7 +23,8 @@ def prepare(
 ) -> tuple[Plan, Engine]:
     plan = plan_with_model(model, study, grouping)
     rows, limits, groups = (plan.counted[name].to_numpy() for name in ("row", "limit", "group"))
-    return plan, Engine(model, plan.study, Observations(rows, limits, groups), tolerances)
+    observed = Observations(rows, limits, groups, plan.study.log_units(model)[rows] > 0)
+    return plan, Engine(model, plan.study, observed, tolerances)
 
 
 def plan_with_model(model: Model, study: Study, grouping: Grouping) -> Plan:

@@ -71,6 +71,15 @@ class Result:
         return self.provenance.solver_error
 
     @property
+    def screened(self) -> bool:
+        return self.confirmed is not None
+
+    @property
+    def confirmed(self) -> float | None:
+        """The share of simulated subjects that the precise walk decided. None if not screened."""
+        return self.provenance.confirmed
+
+    @property
     def notes(self) -> tuple[Note, ...]:
         return self.provenance.notes
 

@@ -2,6 +2,8 @@
 
 import pickle
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,25 @@ from bqlsim.analysis.options import OWNERS
 from bqlsim.analysis.planning import prepare
 from bqlsim.base.arrays import Floats, Integers
 from bqlsim.base.keywords import pick, takes
-from bqlsim.base.validation import replicates_to_use, require_memory, seed_to_use, threads_to_use
+from bqlsim.base.validation import (
+    replicates_to_use,
+    require_memory,
+    seed_to_use,
+    switch,
+    threads_to_use,
+)
 from bqlsim.engine.calibration import nearby, required, run_accuracy
 from bqlsim.engine.job import Job, StepControl, Tolerances
+from bqlsim.engine.screen_pilot import choose_screen
+from bqlsim.engine.screening import DisagreementError
 from bqlsim.model.model import Model
 from bqlsim.plan.options import Grouping
 from bqlsim.study.study import Study
 from bqlsim.tables.names import as_written
 
-_OF_COUNTS = dict.fromkeys(("replicates", "seed", "threads", "parameters"), "Simulator.counts")
+_OF_COUNTS = dict.fromkeys(
+    ("replicates", "seed", "threads", "parameters", "screen"), "Simulator.counts"
+)
 
 
 class Simulator:
@@ -46,14 +58,23 @@ class Simulator:
         seed: int | None = None,
         threads: int | None = None,
         parameters: Mapping[str, float] | None = None,
+        screen: bool = True,
     ) -> Integers:
         """BQL counts, replicates x groups. `parameters` replaces values for this call only."""
         engine, replicates = self._engine, replicates_to_use(replicates)
         require_memory(replicates * engine.groups, "The counts", "Use check(..., out=).")
         threads, vector = threads_to_use(threads), engine.parameters.vector(parameters)
         job = Job(seed_to_use(seed), vector, self._control(vector, threads))
-        counts = np.empty((replicates, engine.groups), dtype=np.int64)
-        for chunk in engine.chunks(job, replicates, threads):
+        if switch("screen", screen) and (
+            chosen := choose_screen(engine, job, vector, replicates, threads)
+        ):
+            with suppress(DisagreementError):
+                return self._counts(replace(job, screen=chosen), replicates, threads)
+        return self._counts(job, replicates, threads)
+
+    def _counts(self, job: Job, replicates: int, threads: int) -> Integers:
+        counts = np.empty((replicates, self._engine.groups), dtype=np.int64)
+        for chunk in self._engine.chunks(job, replicates, threads):
             counts[chunk.first : chunk.first + len(chunk.counts)] = chunk.counts
         return counts
 

@@ -19,11 +19,13 @@ from bqlsim.base.keywords import pick, takes
 from bqlsim.base.notes import Note
 from bqlsim.base.validation import require_memory, seed_to_use, threads_to_use
 from bqlsim.engine.engine import require_inputs
-from bqlsim.engine.job import Job, Span, Tolerances
+from bqlsim.engine.job import Job, Screen, Screening, Span, Tolerances
+from bqlsim.engine.screen_pilot import choose_screen
+from bqlsim.engine.screening import DisagreementError
 from bqlsim.model.model import Model
 from bqlsim.plan.options import Grouping
-from bqlsim.replicates.options import Progress, Simulation
-from bqlsim.replicates.remarks import accuracy_notes, engine_notes
+from bqlsim.replicates.options import Advance, Progress, Simulation
+from bqlsim.replicates.remarks import REDONE, accuracy_notes, engine_notes, screening_notes
 from bqlsim.replicates.simulated import checked_accuracy
 from bqlsim.stats.histograms import Histograms
 from bqlsim.stats.options import Statistics
@@ -36,6 +38,7 @@ MOST_SCENARIOS, REPLICATES = 1_000_000, 1000
 
 _CELLS_AT_ONCE = 2**19
 _SUMMARY_COLUMNS = 30  # about
+_FEWEST_TO_SCREEN = 64  # replicates a scenario; fewer would leave the screen's tiles half empty
 
 
 def grid(
@@ -74,6 +77,7 @@ def sweep(
     replicates: int = REPLICATES,
     seed: int | None = None,
     threads: int | None = None,
+    screen: bool = True,
     progress: Progress | None = None,
     **options: Any,
 ) -> pl.DataFrame:
@@ -84,7 +88,7 @@ def sweep(
     It takes `check`'s options for tolerances and grouping, `level` and `quantile_method`. Every
     scenario has the same seed, in the last column.
     """
-    simulation = Simulation(replicates, seed, threads, progress=progress)
+    simulation = Simulation(replicates, seed, threads, screen=screen, progress=progress)
     swept = Sweep(model, study, read_scenarios(scenarios), simulation, options)
     for note in (note for note in swept.notes if note.qualifies_verdict):  # a table holds no notes
         logging.getLogger("bqlsim").warning(note)
@@ -134,19 +138,43 @@ class Sweep:
         values = {x.name: x.to_numpy() for x in scenarios if x.name not in limits.columns.values()}
         self._parameters = self._engine.parameters.table(values)
         self._accuracy = checked_accuracy(self._engine, self._parameters, simulation)
+        self._screen, self._advance = self._chosen_screen(), Advance(simulation.progress)
+        self._screening, self._redone = Screening(), tuple[Note, ...]()
+
+    def _chosen_screen(self) -> Screen | None:
+        simulation, total = self._simulation, self._simulation.replicates * self._scenarios.height
+        if not simulation.screen or simulation.replicates < _FEWEST_TO_SCREEN:
+            return None
+        # An error is the largest share of the lowest limit.
+        job = Job(
+            self._seed, self._parameters, self._accuracy.control, limits=self._assays.lowest()
+        )
+        threads = threads_to_use(simulation.threads)
+        return choose_screen(self._engine, job, self._parameters, total, threads)
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        """Those of a check of the model as it is."""
+        """Those of a check of the model as it is. The screen's come once the table is made."""
         engine, plan = self._engine, self._plan
+        simulated = self._simulation.replicates * self._scenarios.height
         return (
             engine.model.notes
             + plan.notes
             + engine_notes(engine, plan.study)
             + accuracy_notes(self._accuracy)
+            + screening_notes(self._screening.precise_share(simulated))
+            + self._redone
         )
 
     def table(self) -> pl.DataFrame:
+        try:
+            return self._table()
+        except DisagreementError:
+            self._screen, self._screening, self._redone = None, Screening(), (REDONE,)
+            self._advance.restart()
+            return self._table()
+
+    def _table(self) -> pl.DataFrame:
         groups, size, parts = self._plan.groups, self._scenarios.height, []
         at_once = max(_CELLS_AT_ONCE // int(groups.sizes.sum() + len(groups.sizes)), 1)
         for start in range(0, size, at_once):
@@ -161,9 +189,8 @@ class Sweep:
     def _job(self, scenario: int) -> Job:
         row = scenario % len(self._parameters)  # there is one row if only limits are swept
         parameters = self._parameters[row : row + 1].copy()
-        return Job(
-            self._seed, parameters, self._accuracy.control, limits=self._assays.limits(scenario)
-        )
+        control, limits = self._accuracy.control, self._assays.limits(scenario)
+        return Job(self._seed, parameters, control, limits=limits, screen=self._screen)
 
     def _histograms(self, scenarios: range) -> Histograms:
         """Their groups, side by side."""
@@ -171,10 +198,10 @@ class Sweep:
         spans = (Span(self._job(scenario), 0, replicates) for scenario in scenarios)
         threads, total = threads_to_use(simulation.threads), replicates * len(scenarios)
         parts = [Histograms([], self._plan.groups.sizes) for _ in scenarios]
-        with closing(self._engine.stream(spans, total, threads, lambda x: x.counts)) as chunks:
+        with closing(self._engine.stream(spans, total, threads, lambda x: x)) as chunks:
             for part in parts:
                 while part.replicates < replicates:
-                    part.add(counts := next(chunks))
-                    if simulation.progress:
-                        simulation.progress(len(counts))
+                    part.add((chunk := next(chunks)).counts)
+                    self._screening = Screening.total([self._screening, chunk.screening])
+                    self._advance(len(chunk.counts))
         return Histograms.side_by_side(parts)

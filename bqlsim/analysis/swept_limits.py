@@ -93,9 +93,14 @@ class Assays:
 
     def limits(self, scenario: int) -> Floats | None:
         """None where none is swept."""
-        if not self._swept.size:
-            return None
-        given = on_model_scale(self._swept[scenario][self._column], self._options, self._units)
+        return self._limits(self._swept[scenario]) if self._swept.size else None
+
+    def lowest(self) -> Floats | None:
+        """Each sample's, over all scenarios."""
+        return self._limits(self._swept.min(axis=0)) if self._swept.size else None
+
+    def _limits(self, swept: Floats) -> Floats:
+        given = on_model_scale(swept[self._column], self._options, self._units)
         return np.where(self._column < 0, self._own, given)
 
     def observed(self, scenario: int) -> Floats:

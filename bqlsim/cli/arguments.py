@@ -138,6 +138,7 @@ def _add_simulation(command: argparse.ArgumentParser, rates_only: bool = False) 
     add("--threads", type=int, help="all cores by default")
     add("--rtol", type=float, help="for non-linear equations; chosen by a pilot by default")
     add("--atol", type=float, help="in the units of the amounts; likewise")
+    add("--no-screen", dest="screen", action="store_false", help="use the precise walk alone")
 
 
 def _add_variation(command: argparse.ArgumentParser) -> None:

@@ -108,7 +108,7 @@ def sweep(options: Options) -> None:
     from bqlsim.report.folder import SweepFolder
 
     storage = Storage(**take(options, "out", "overwrite"))
-    asked = sorted((name, x) for name, x in options.items() if name != "threads")
+    asked = sorted((name, x) for name, x in options.items() if name not in ("threads", "screen"))
     with recording() as files:
         model, study = load_both(options)
         scenarios = read_scenarios(options.pop("scenarios", None) or bqlsim.grid(options["grid"]))

@@ -2,7 +2,9 @@
 
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -14,14 +16,16 @@ from bqlsim.engine.engine import Engine
 from bqlsim.engine.job import Job, Span, StepControl
 from bqlsim_kernels.layout import WIDTH
 
-_SEED = 0x5EED
+PILOT_SEED = 0x5EED
 _SUBJECT_DRAWS = 1024  # at least
 _WIDER = 1.5  # half the draws have their effects this much wider, to reach a long run's tails
 _MOST_ROWS = 32  # of a table of parameters, beyond each column's least and largest
 _STEPS_PER_COURSE = 1000  # at least, in the tighter solution of equations that may hide a pulse
 _MOST_KNOWN = 256
 
-_known: dict[str, Accuracy] = {}  # by a digest of all that each depends on, the oldest first
+Known = TypeVar("Known")
+
+_known: dict[str, Any] = {}  # by a digest of all that each depends on, the oldest first
 
 
 def run_accuracy(
@@ -33,14 +37,18 @@ def run_accuracy(
     """
     if engine.is_exact:
         return Accuracy(engine.tolerances.control())
-    rows = extreme_rows(parameters)
-    vectors = np.stack([engine.parameters.for_predictions(rows, x) for x in (1, _WIDER)], axis=1)
-    replicates = max(2 * len(rows), _SUBJECT_DRAWS / engine.subjects)
-    replicates = WIDTH * math.ceil(replicates / WIDTH)
-    is_widened = np.arange(replicates) % 2 == 1
-    return _accuracy(
-        engine, vectors.reshape(2 * len(rows), -1), is_widened, threads, always_measure
-    )
+    vectors, is_widened = widened_vectors(engine, parameters, _SUBJECT_DRAWS, WIDTH)
+    return _accuracy(engine, vectors, is_widened, threads, always_measure)
+
+
+def widened_vectors(
+    engine: Engine, table: Floats, subject_draws: int, width: int, residual: float = 0
+) -> tuple[Floats, Flags]:
+    """A pilot's parameters, and for each of its replicates whether the effects are widened."""
+    rows = extreme_rows(table)
+    both = [engine.parameters.for_predictions(rows, x, residual) for x in (1, _WIDER)]
+    replicates = width * math.ceil(max(2 * len(rows), subject_draws / engine.subjects) / width)
+    return np.stack(both, axis=1).reshape(2 * len(rows), -1), np.arange(replicates) % 2 == 1
 
 
 def fixed_effects_control(engine: Engine, vectors: Floats) -> StepControl:
@@ -88,7 +96,7 @@ def _accuracy(
     whole, tolerances, replicates = engine.for_every_sample(), engine.tolerances, len(is_widened)
 
     def solve(control: StepControl) -> Solution:
-        span = Span(Job(_SEED, vectors, control, values=True, tolerant=True), 0, replicates)
+        span = Span(Job(PILOT_SEED, vectors, control, values=True, tolerant=True), 0, replicates)
         chunks = list(whole.stream([span], replicates, threads, lambda chunk: chunk))
         values = np.concatenate([chunk.values for chunk in chunks])
         if (units := engine.samples.log_units).any():
@@ -108,13 +116,19 @@ def _accuracy(
             return pilot.calibrate(control)
         return pilot.measure(control) if always_measure else Accuracy(control)
 
-    job = Job(_SEED, vectors, tolerances.control())
+    job = Job(PILOT_SEED, vectors, tolerances.control())
     parts = (engine.samples.series, engine.samples.analytes, engine.samples.log_units, is_widened)
     key = fingerprint(whole.fingerprint(job), *parts, tolerances, always_measure)
-    _known[key] = accuracy = _known.pop(key, None) or answer()
+    return remembered(key, answer)
+
+
+def remembered(key: str, pilot: Callable[[], Known]) -> Known:
+    """A process runs each pilot once."""
+    known = _known.pop(key, None) or (pilot(),)
+    _known[key] = known
     for old in list(_known)[:-_MOST_KNOWN]:
         _known.pop(old, None)
-    return accuracy
+    return cast(Known, known[0])
 
 
 def extreme_rows(table: Floats) -> Floats:

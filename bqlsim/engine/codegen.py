@@ -11,15 +11,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from bqlsim.base.arrays import Floats
+from bqlsim.engine.close_calls import Jump
 from bqlsim.engine.frame import Frame
 from bqlsim.engine.staging import COMPILED_STAGES, Stage, Stages
-from bqlsim.model.expression import Expression, in_order
+from bqlsim.model.expression import Expression, Varies, in_order
 
 _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _HEADER = """import math
 from bqlsim_kernels.elementary import *
-from bqlsim_kernels.simd import absolute, floor, splat, sqrt
+from bqlsim_kernels.memory import doubt_within, times
+from bqlsim_kernels.simd import absolute, floor, narrow, splat, sqrt, wide
 """
+# Times stay in double precision through these, so that the screen can place an event on the clock.
+_KEEPING_TIMES = (*_INFIX, "negate", "named", "floor", "minimum", "maximum")
+_COMPARING = ("less", "equal")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +48,7 @@ class Emitter:
         self._lines: dict[str, list[str]] = {stage: [] for stage in COMPILED_STAGES}
         self._stores: dict[str, list[str]] = defaultdict(list)
         self._names: dict[str, dict[Expression, str]] = defaultdict(dict)
+        self._times: set[Expression] = set()
 
     def keep(self, row: int, value: Expression) -> None:
         """Make a row of the frame hold a value that is constant between records."""
@@ -54,6 +60,16 @@ class Emitter:
 
     def write(self, function: str, target: str, value: Expression) -> None:
         self._stores[function].append(f"{target} = {self._name(function, value)}")
+
+    def doubt(self, jump: Jump) -> None:
+        """Have the screen leave the lanes that are near this jump to the precise walk."""
+        stage = self._stages.of(jump.node) or Stage.OBSERVATION
+        stage = Stage.SUBJECT if stage == Stage.SETUP else stage  # where faults are cleared
+        line = (
+            f"doubt_within(frame, {self._name(stage, jump.gap)}, {self._name(stage, jump.margin)})"
+        )
+        if line not in self._stores[stage]:
+            self._stores[stage].append(line)
 
     def finish(self) -> Code:
         functions = []
@@ -80,19 +96,40 @@ class Emitter:
         for node in in_order([root], stop_at=lambda x: x in names or not is_computed_here(x)):
             if node in names:
                 continue
+            if self._is_time(node):
+                self._times.add(node)
             if not is_computed_here(node):
                 code = self._fetch(function, node)
             elif node.operation == "named":
                 names[node] = names[node.operands[0]]
                 continue
-            elif node.operation == "choose" and self._is_one_number(function, node.operands[0]):
-                test, chosen, other = node.operands
-                code = f"pick(inputs[{self._data[test]}], {names[chosen]}, {names[other]})"
             else:
-                code = _operation(node.operation, [names[operand] for operand in node.operands])
+                operands = [self._operand(function, node, x) for x in node.operands]
+                if node.operation == "choose" and self._is_one_number(function, node.operands[0]):
+                    code = _operation(
+                        "pick", [f"inputs[{self._data[node.operands[0]]}]", *operands[1:]]
+                    )
+                else:
+                    code = _operation(node.operation, operands)
             names[node] = f"x{len(lines)}"
             lines.append(f"{names[node]} = {code}")
         return names[root]
+
+    def _is_time(self, node: Expression) -> bool:
+        if node.operation not in _KEEPING_TIMES or node.varies & Varies.STATE:
+            return node.operation in ("time", "dose_time")
+        is_time = [x in self._times for x in node.operands]
+        return any(is_time) and not (node.operation == "divide" and is_time[1])
+
+    def _operand(self, function: str, node: Expression, operand: Expression) -> str:
+        name = self._names[function][operand]
+        compares_times = node.operation in _COMPARING and not self._times.isdisjoint(node.operands)
+        if not (node in self._times or compares_times):
+            return f"narrow({name})" if operand in self._times else name
+        if operand.operation == "constant":
+            return f"wide({_literal(operand.value)})"
+        is_data = self._is_one_number(function, operand)
+        return f"wide(inputs[{self._data[operand]}])" if is_data else name
 
     def _is_one_number(self, function: str, node: Expression) -> bool:
         return function in COMPILED_STAGES and self._stages.of(node) == Stage.DATA

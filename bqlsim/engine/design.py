@@ -24,6 +24,7 @@ class Observations:
     rows: Integers
     lower: Floats | float = np.nan  # each one's limit
     group: Integers | int = -1  # where each is counted, or -1
+    is_log: Flags | bool = False  # whether each one's result is a logarithm
     # For the log-likelihood in place of y: the leaves of `likelihood.py` on every record.
     results: dict[str, Floats] | None = None
 
@@ -53,20 +54,36 @@ class Design:
     data: Floats
     occasions: NDArray[np.int32]
     occasion_sizes: Integers
+    limits: Floats  # these three are for each observed record
+    group: NDArray[np.int32]
+    is_log: Flags
+    sample_starts: Integers  # each subject's first observed record, and then their number
     groups: int
     most_series: int  # of doses, pending at once
     covariates_change: bool
     settling: int  # how a non-linear steady state is reached
 
 
-def observing(design: Design, rows: Integers) -> Design:
-    """The same design, with these records observed and none counted."""
-    records = design.records.copy()
-    records["flags"] &= ~layout.OBSERVE
-    records["flags"][rows] |= layout.OBSERVE
-    records["lower"], records["group"], records["sample"] = 0, -1, 0
+def observing(design: Design, observed: Observations) -> Design:
+    """The same design, with these records observed."""
+    records, rows = design.records.copy(), observed.rows
+    records["flags"] &= ~(layout.OBSERVE | layout.ON_LOG_SCALE)
+    records["flags"][rows] |= layout.OBSERVE + layout.ON_LOG_SCALE * np.int32(observed.is_log)
+    records["sample"] = 0
     records["sample"][rows] = np.arange(len(rows))
-    return replace(design, records=records, groups=0)
+    return replace(design, records=records, **_sample_fields(design.starts, observed))
+
+
+def _sample_fields(starts: Integers, observed: Observations) -> dict[str, Any]:
+    size = len(observed.rows)
+    group = np.full(size, observed.group, dtype=np.int32)
+    return {
+        "limits": np.full(size, observed.lower, dtype=float),
+        "group": group,
+        "is_log": np.full(size, observed.is_log),
+        "sample_starts": np.searchsorted(observed.rows, starts),
+        "groups": int(group.max(initial=-1)) + 1,
+    }
 
 
 def build_design(program: Program, inputs: ModelData, observed: Observations) -> Design:
@@ -85,6 +102,8 @@ def build_design(program: Program, inputs: ModelData, observed: Observations) ->
     forward = inputs.model.definition.covariates == "forward"
     is_dose = events.is_dose & bool(inputs.model.compartments)
     scheduled = is_dose & ((events.addl > 0) | _is_lagged(inputs))
+    is_bolus = is_dose & ~scheduled & (events.amt != 0) & (events.ss == 0)
+    is_bolus &= (events.rate == 0) & ~(events.duration > 0)
 
     records = np.zeros(len(events.time), dtype=layout.RECORD)
     records["flags"] = (
@@ -93,6 +112,7 @@ def build_design(program: Program, inputs: ModelData, observed: Observations) ->
         + layout.UPDATE_AFTER * (changes & ~restarts & forward)
         + layout.DOSE * is_dose
         + layout.SCHEDULED * scheduled
+        + layout.BOLUS * is_bolus
         + layout.HOLD_TIED_DOSES * ~events.is_dose * (inputs.study.options.ties == "sample_first")
         + layout.OBSERVE * is_observed
         + layout.SWITCH_OFF * (inputs.compartments < 0)
@@ -109,24 +129,22 @@ def build_design(program: Program, inputs: ModelData, observed: Observations) ->
     ]
     records["position"] = events.count_so_far(~events.is_dose)
     records["sample"][observed.rows] = np.arange(len(observed.rows))
-    records["lower"][observed.rows] = observed.lower
-    records["group"][observed.rows] = observed.group
+    records["flags"][observed.rows] |= layout.ON_LOG_SCALE * np.int32(observed.is_log)
     _check_infusions(inputs, is_dose)
     if inputs.model.compartments:
         check_time_order(inputs.table, inputs.study.roles, events)
     most_series = int(np.bincount(events.subject, scheduled).max())
     sizes = np.array(program.effects.occasion_sizes, dtype=np.int64)
-    groups = int(records["group"][observed.rows].max(initial=-1)) + 1
     return Design(
         events.starts,
         records,
         data,
         occasions,
         sizes,
-        groups,
-        most_series,
-        changing,
-        _settling(program, inputs),
+        most_series=most_series,
+        covariates_change=changing,
+        settling=_settling(program, inputs),
+        **_sample_fields(events.starts, observed),
     )
 
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bqlsim.base.arrays import Flags, Floats
 from bqlsim.base.digests import fingerprint
@@ -21,20 +20,21 @@ from bqlsim.engine.job import Chunk, Job, Span, Tolerances
 from bqlsim.engine.linking import Linked, link, machine_settings
 from bqlsim.engine.parameters import ParameterVectors
 from bqlsim.engine.program import Variant, program_for
+from bqlsim.engine.screening import screened
 from bqlsim.engine.structure import Solver
 from bqlsim.engine.switches import may_pulse
-from bqlsim.engine.threads import chunk_size, is_short, on_threads
+from bqlsim.engine.threads import chunk_size, is_short, on_threads, screened_size
+from bqlsim.engine.walking import Interruption, Tiles, Walked, walk
 from bqlsim.model.expression import Expression
 from bqlsim.model.model import Model
 from bqlsim.study.model_data import ModelData
 from bqlsim.study.study import Study
 from bqlsim_kernels import layout
-from bqlsim_kernels.layout import WIDTH
+from bqlsim_kernels.layout import DOUBLE, SINGLE, WIDTH, Precision
 from bqlsim_kernels.sources import sources_digest
 
 Reduced = TypeVar("Reduced")
 
-_NO_TALLIES, _NO_VALUES = np.zeros(0, dtype=np.int64), np.zeros((0, 0, WIDTH))
 _NO_INTERRUPTION = np.zeros(1, dtype=np.int32)
 _ORDER_TOLERANCE = 1e-4  # the relative change at which the order of tied events matters
 
@@ -58,30 +58,30 @@ class Engine:
         self.parameters = ParameterVectors(model)
         self._variant = Variant(frozenset(data.switched), solver, observed.results is not None)
         self._program = program_for(model, self._variant)
-        self._design = build_design(self._program, data, observed)
-        self._labels = RecordLabels.of(data, self._program, self._design)
+        self.design = build_design(self._program, data, observed)
+        self._labels = RecordLabels.of(data, self._program, self.design)
         self._samples = None if self.is_exact else Samples.of(data)
-        self._linked: Linked | None = None
+        self._linked: dict[Precision, Linked] = {}
         self._seconds_per_tile: float | None = None  # as last measured
 
     def __getstate__(self) -> dict[str, Any]:
         """Expressions and addresses belong to one process."""
-        return vars(self) | {"_program": None, "_linked": None}
+        return vars(self) | {"_program": None, "_linked": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _program=program_for(state["model"], state["_variant"]))
 
     @property
     def groups(self) -> int:
-        return self._design.groups
+        return self.design.groups
 
     @property
     def subjects(self) -> int:
-        return len(self._design.starts) - 1
+        return len(self.design.starts) - 1
 
     @property
     def records(self) -> int:
-        return len(self._design.records)
+        return len(self.design.records)
 
     @property
     def is_exact(self) -> bool:
@@ -90,21 +90,22 @@ class Engine:
 
     @property
     def covariates_change(self) -> bool:
-        return self._design.covariates_change
+        return self.design.covariates_change
 
     @property
     def normals(self) -> tuple[int, int]:
         """How many `Job.given` holds for a subject itself, and for all its occasions."""
-        effects, occasions = self._program.effects, int(self._design.occasions.max(initial=-1)) + 1
+        effects, occasions = self._program.effects, int(self.design.occasions.max(initial=-1)) + 1
         return effects.subject_normals, sum(effects.occasion_sizes) * occasions
 
     def fingerprint(self, job: Job) -> str:
         """A digest of the very code and arrays with which it would run this job."""
-        code, design = self._program.code, self._design
+        code, design = self._program.code, self.design
         return fingerprint(
             *(sources_digest(), code.source, code.constants, self._settings()),
             *(design.starts, design.records, design.data, design.occasions),
-            *(design.occasion_sizes, *vars(job).values()),
+            *(design.occasion_sizes, design.limits, design.group),
+            *vars(replace(job, screen=None)).values(),
         )
 
     @property
@@ -116,7 +117,7 @@ class Engine:
     @property
     def repeats_next_interval(self) -> bool:
         """Whether some steady state takes one interval for all, though the equations read time."""
-        return self._design.settling == layout.NEXT_INTERVAL
+        return self.design.settling == layout.NEXT_INTERVAL
 
     @property
     def may_pulse(self) -> bool:
@@ -125,19 +126,20 @@ class Engine:
     @property
     def longest_course(self) -> float:
         """The most time that any subject's records cover."""
-        times, starts = self._design.records["time"], self._design.starts[:-1]
+        times, starts = self.design.records["time"], self.design.starts[:-1]
         courses = np.maximum.reduceat(times, starts) - np.minimum.reduceat(times, starts)
         return float(courses.max())
 
     def for_every_sample(self) -> "Engine":
         """An engine that knows nothing of limits, groups or exclusions."""
         whole = copy(self)
-        whole.rows, whole._design = self.samples.rows, observing(self._design, self.samples.rows)
+        whole.rows = self.samples.rows
+        whole.design = observing(self.design, Observations(whole.rows))
         return whole
 
     def growth_kinds(self, vectors: Floats) -> tuple[int, ...]:
         """Which states can grow back, with any of these parameters and on any record."""
-        random, records = np.random.default_rng(0), self._design.records
+        random, records = np.random.default_rng(0), self.design.records
         rows = random.integers(len(records), size=TRIALS)
         values = vectors[random.integers(len(vectors), size=TRIALS)].T
         times = np.sort(random.uniform(0, np.abs(records["time"]).max(), (2, TRIALS)), axis=0)
@@ -155,12 +157,12 @@ class Engine:
 
     def order_matters(self) -> Flags:
         """For each observed record: a lagged or ADDL dose at its very time changes its value."""
-        records, nowhere = self._design.records, np.zeros(len(self.rows), dtype=bool)
+        records, nowhere = self.design.records, np.zeros(len(self.rows), dtype=bool)
         if not (records["flags"] & layout.SCHEDULED).any():
             return nowhere
         other = copy(self)
-        other._design = replace(self._design, records=records.copy())
-        other._design.records["flags"][self.rows] ^= layout.HOLD_TIED_DOSES
+        other.design = replace(self.design, records=records.copy())
+        other.design.records["flags"][self.rows] ^= layout.HOLD_TIED_DOSES
         control = replace(self.tolerances.control(), rtol=_ORDER_TOLERANCE**2)
         job = Job(0, self.parameters.typical, control, values=True)
         try:
@@ -187,15 +189,14 @@ class Engine:
 
         `replicates` is the number in all the spans.
         """
-        self._link()
+        self.compile(DOUBLE)
         interruption = np.zeros(1, dtype=np.int32)
 
         def timed(job: Job, first: int, size: int) -> Reduced:
             began = time.thread_time()
             chunk = self.run(job, first, size, interruption)
-            if interruption[0]:
-                raise CancelledError
-            self._seconds_per_tile = max(time.thread_time() - began, 1e-6) / math.ceil(size / WIDTH)
+            seconds = max(time.thread_time() - began, 1e-6)
+            self._seconds_per_tile = seconds / math.ceil(size / WIDTH)
             return reduce(chunk)
 
         def tasks(left: int) -> Iterator[tuple[Job, int, int]]:
@@ -203,63 +204,52 @@ class Engine:
                 bytes_each = self.groups + 8 * job.values * len(self.rows) + 1
                 while first < stop:
                     size = chunk_size(self._seconds_per_tile, bytes_each, left, threads)
+                    if job.screen:
+                        size = screened_size(size, len(self.rows), left, threads)
                     yield job, first, (size := min(size, stop - first))
                     first, left = first + size, left - size
 
         return on_threads(timed, tasks(replicates), threads, interruption)
 
     def run(
-        self,
-        job: Job,
-        first: int,
-        replicates: int,
-        interruption: NDArray[np.int32] = _NO_INTERRUPTION,
+        self, job: Job, first: int, size: int, interruption: Interruption = _NO_INTERRUPTION
     ) -> Chunk:
-        """Simulate replicates from number `first`. Safe to call from several threads."""
-        linked, design, constants = self._link(), self._design, self._program.code.constants
-        machine = np.frombuffer(bytearray(linked.machine), layout.MACHINE)
-        machine["seed"], machine["tolerant"] = job.seed - (job.seed >> 63 << 64), job.tolerant
-        if not self.is_exact:
-            for name, value in job.control.settings.items():
-                machine[name] = value
-            constants, first_row = constants.copy(), self._program.frame.first_rows["growth"]
-            constants[first_row : first_row + len(job.control.growth)] = job.control.growth
-        records = design.records
-        if job.limits is not None:
-            records = records.copy()
-            records["lower"][self.rows] = job.limits
-        memory = np.empty((linked.frame_rows + 1) * WIDTH)  # most is spare, and never touched
-        counts = np.empty((replicates, design.groups * (1 + job.tolerant)), dtype=np.int32)
-        tallies = np.zeros(len(self.rows), dtype=np.int64) if job.tallies else _NO_TALLIES
-        shape = (math.ceil(replicates / WIDTH), len(self.rows), WIDTH)
-        tiles = np.empty(shape) if job.values else _NO_VALUES
-        finished = linked.walk(
-            *(machine, memory, interruption, constants, job.parameters, job.given),
-            *(design.starts, records, design.data, design.occasions, design.occasion_sizes),
-            *(first, replicates, counts, tallies, tiles),
+        """Simulate `size` replicates from number `first`. Safe to call from several threads."""
+        walked = job.screen and screened(
+            self._link(SINGLE), self._link(DOUBLE), self.design, job, (first, size), interruption
         )
-        if finished < replicates and not interruption[0]:
-            raise self._failure(memory, int(machine["failed_record"][0]))
+        # Where confirming meets a failure, the precise walk alone says which comes first.
+        walked = walked or self.walk(job, (first, size), DOUBLE, interruption)
+        if not walked.is_finished:
+            raise CancelledError if interruption[0] else self._failure(walked)
         solver = self._program.structure.solver
-        if solver == Solver.ADAPTIVE and not machine["stiff_steps"][0]:
+        if solver == Solver.ADAPTIVE and not walked.machine["stiff_steps"]:
             solver = Solver.EXPLICIT
-        below, failed = counts[:, : design.groups], counts[:, design.groups :]
-        return Chunk(first, below, failed, tallies, tiles, solver, int(machine["longest_span"][0]))
+        return walked.as_chunk(self.design, job, (first, size), solver)
 
-    def _failure(self, memory: Floats, record: int) -> Error:
-        skipped = -memory.ctypes.data % layout.ALIGNMENT // 8
-        frame = memory[skipped:][: len(self._program.code.constants) * WIDTH].reshape(-1, WIDTH)
-        lane = frame[:, np.flatnonzero(frame[layout.FAULT])[0]].copy()
-        failed = self._design.records[record]
-        return explain_failure(self.model, self._program, self._labels, lane, failed)
+    def walk(
+        self, job: Job, span: tuple[int, int], precision: Precision, interruption: Interruption
+    ) -> Walked:
+        """One pass, with nothing confirmed. `span` is the first replicate and their number."""
+        tiles = Tiles.consecutive(self.design, *span, precision.width)
+        return walk(self._link(precision), self.design, job, tiles, interruption)
+
+    def compile(self, precision: Precision) -> None:
+        """Before threads start, so that Ctrl-C can stop the compiler."""
+        self._link(precision)
+
+    def _failure(self, walked: Walked) -> Error:
+        record = self.design.records[walked.machine["failed_record"]]
+        lane, replicate = walked.failed_lane()
+        return explain_failure(self.model, self._program, self._labels, lane, replicate, record)
 
     def _settings(self) -> dict[str, Any]:
-        return machine_settings(self.model, self._program, self._design)
+        return machine_settings(self.model, self._program, self.design)
 
-    def _link(self) -> Linked:
-        if self._linked is None:
-            self._linked = link(self._program, self._design, self._settings())
-        return self._linked
+    def _link(self, precision: Precision) -> Linked:
+        if precision not in self._linked:
+            self._linked[precision] = link(self._program, self.design, self._settings(), precision)
+        return self._linked[precision]
 
 
 def require_inputs(model: object, study: object) -> None:

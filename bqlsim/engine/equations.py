@@ -47,7 +47,7 @@ def solver_inputs(structure: Structure) -> SolverInputs:
         "derivatives": [x + leaf("inflow", i) for i, x in enumerate(rewrite(rates, _no_division))],
         "jacobian": rewrite(jacobian, _no_division),
         "solve": _solution(entries, states),
-        "landmarks": list(landmarks.distances),
+        "landmarks": rewrite(landmarks.distances, _no_division),
         "switches": rewrite(switches.rows(), _no_division),
     }
     has_roots = tuple(rates) != structure.rates

@@ -72,7 +72,7 @@ class RecordLabels:
 
 
 def explain_failure(
-    model: Model, program: Program, labels: RecordLabels, lane: Floats, record: Any
+    model: Model, program: Program, labels: RecordLabels, lane: Floats, replicate: int, record: Any
 ) -> Error:
     """The error for a lane, given as its column of the frame, that failed at a record."""
     fault, row, frame = Fault(lane[layout.FAULT]), int(record["number"]), program.frame
@@ -121,7 +121,6 @@ def explain_failure(
     population = (
         f"{name} = {lane[frame.row_of(leaf('parameter', name))]:.6g}" for name in model.parameters
     )
-    replicate = lane.view(np.int64)[frame.first_rows["replicates"]]
     return SimulationError(
         f"The simulation failed for subject {subject} in replicate {replicate} at time "
         f"{lane[layout.FAULT_TIME]:g} ({place}): {cause}.\n"

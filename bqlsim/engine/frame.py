@@ -24,8 +24,8 @@ class Frame:
         self._carried = list(carried)
         sizes = {
             **dict.fromkeys(layout.COMPARTMENT_BLOCKS, len(compartments) + 1),
+            "dose_time": layout.ROWS_PER_TIME * (len(compartments) + 1),
             "parameters": len(parameters),
-            "given_draws": 1,
             "carried": len(carried),
             "replicates": 1,
             **further_sizes,
@@ -46,6 +46,8 @@ class Frame:
                 return rows["carried"] + self._carried.index(node.value)
             case "time":
                 return layout.STAGE_TIME
+            case "margin":
+                return layout.MARGIN
             case "root_slack":
                 return layout.ROOT_SLACK
             case "inflow":
@@ -58,6 +60,10 @@ class Frame:
             return f"rows[{node.value}]"
         if node.operation == "factor":
             return f"inputs[{node.value}]"
+        if node.operation == "time":
+            return f"times(frame)[{layout.STAGE_TIME}]"
+        if node.operation == "dose_time":
+            return f"times(frame + {self.first_rows['dose_time']})[{self._place_of(node.value)}]"
         if node.operation in _INPUT_VECTORS and function not in COMPILED_STAGES:
             first = _INPUT_VECTORS.index(node.operation) * self._states
             return f"inputs[{first + self._place_of(node.value)}]"

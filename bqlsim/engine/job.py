@@ -1,5 +1,6 @@
 """What the engine is asked for, and what it gives back."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import NamedTuple
@@ -68,6 +69,14 @@ class Tolerances:
 
 
 @dataclass(frozen=True)
+class Screen:
+    """The cheap pass, in single precision."""
+
+    control: StepControl
+    margin: float  # a result this near its limit is a close call: as a share of it, or in logs
+
+
+@dataclass(frozen=True)
 class Job:
     """What all chunks of a run share. Replicate m takes row m modulo a table's length."""
 
@@ -80,6 +89,25 @@ class Job:
     # Subjects x rows x normals, in place of those drawn for subjects and then for occasions.
     given: NDArray[np.float32] = field(default_factory=lambda: _NOT_GIVEN)
     limits: Floats | None = None  # for the observed records, in place of their own
+    screen: Screen | None = None  # which changes the work, and not the counts
+
+
+class Screening(NamedTuple):
+    """How much of some replicates was screened."""
+
+    replicates: int = 0
+    subjects: int = 0  # simulated in those
+    confirmed: int = 0  # those of them that the precise walk repeated
+
+    @staticmethod
+    def total(parts: Iterable["Screening"]) -> "Screening":
+        return Screening(*map(sum, zip(*parts, strict=True)))
+
+    def precise_share(self, replicates: int) -> float | None:
+        """Of the subjects in that many, those that the precise walk simulated. None if all."""
+        if not self.replicates:
+            return None
+        return 1 - (1 - self.confirmed / self.subjects) * self.replicates / replicates
 
 
 class Span(NamedTuple):
@@ -96,14 +124,20 @@ class Chunk:
 
     first: int
     counts: NDArray[np.int32]  # replicates x groups
-    failed: NDArray[np.int32]  # likewise, if the job is tolerant
+    failed: NDArray[np.int32] | None  # likewise, if the job is tolerant
     tallies: Integers  # per observed record, in how many of these replicates it was BQL
     tiles: Floats  # tiles x observed records x lanes, if values were asked for
     solver: str
     most_steps: int  # that the adaptive solver took between two events
+    screening: Screening
 
     @property
     def values(self) -> Floats:
         """Replicates x observed records."""
-        tiles, records, lanes = self.tiles.shape
-        return self.tiles.transpose(0, 2, 1).reshape(tiles * lanes, records)[: len(self.counts)]
+        return by_replicate(self.tiles, len(self.counts))
+
+
+def by_replicate(tiles: Floats, replicates: int) -> Floats:
+    """From tiles x columns x lanes, to replicates x columns."""
+    count, columns, lanes = tiles.shape
+    return tiles.transpose(0, 2, 1).reshape(count * lanes, columns)[:replicates]

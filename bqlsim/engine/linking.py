@@ -5,48 +5,58 @@ from typing import Any
 
 import numpy as np
 
+from bqlsim.base.arrays import Floats
 from bqlsim.engine.design import Design
 from bqlsim.engine.frame import stacked
 from bqlsim.engine.program import Program
 from bqlsim.engine.staging import COMPILED_STAGES
-from bqlsim.engine.structure import Solver
+from bqlsim.engine.structure import Solver, Structure
 from bqlsim.model.expression import ZERO, Varies
 from bqlsim.model.model import Model
 from bqlsim_kernels import layout
+from bqlsim_kernels.layout import Precision
 
 _METHODS = {Solver.EXPLICIT: layout.EXPLICIT_ONLY, Solver.STIFF: layout.STIFF_ONLY}
 
 
 @dataclass(frozen=True)
 class Linked:
-    walk: Any
+    precision: Precision
+    kernels: dict[str, Any]  # those that Python calls
     machine: bytes  # one record of layout.MACHINE, which each call copies
+    constants: Floats  # for the leading rows of the frame
     frame_rows: int
+    takes_steps: bool
 
 
-def link(program: Program, design: Design, settings: dict[str, Any]) -> Linked:
+def link(
+    program: Program, design: Design, settings: dict[str, Any], precision: Precision
+) -> Linked:
     """Compiles what is not cached. `settings` are the machine's fields that are no addresses."""
     # Numba is imported only here, so that loading and validating stay quick.
-    from bqlsim_kernels.walk import walk
+    from bqlsim_kernels import compilation
 
     workspace = {
-        "counters": 2 * design.groups,
-        "series": design.most_series * layout.SERIES_ROWS,
+        "series": design.most_series * layout.SERIES_ROWS * layout.ROWS_PER_TIME,
         "scratch": program.solving.scratch_rows,
         "stops": (layout.MOST_AHEAD + 1) * (layout.STOP_ROWS + program.structure.states),
-        "infusions": layout.MAX_INFUSIONS * layout.INFUSION_ROWS,
+        "infusions": layout.MAX_INFUSIONS * layout.INFUSION_ROWS * layout.ROWS_PER_TIME,
     }
-    settings = settings | {"groups": design.groups}
-    first_rows, frame_rows = stacked(workspace, len(program.code.constants))
-    callbacks = _callbacks(program, bool(design.records["steady_state"].any()))
+    constants = program.code.constants
+    first_rows, frame_rows = stacked(workspace, len(constants))
     addresses = {
-        **{name: callback.address for name, callback in callbacks.items()},
-        **{name: indices.ctypes.data for name, indices in program.solving.indices.items()},
+        name: compilation.callback(function, arguments, precision).address
+        for functions, arguments in _callbacks(program, design, precision)
+        for name, function in functions.items()
     }
+    addresses |= {name: indices.ctypes.data for name, indices in program.solving.indices.items()}
     machine = np.zeros(1, dtype=layout.MACHINE)
     for name, value in (settings | first_rows | addresses).items():
         machine[name] = value
-    return Linked(walk(), machine.tobytes(), frame_rows)
+    takes_steps = not program.structure.is_exact
+    return Linked(
+        precision, _entry_points(precision), machine.tobytes(), constants, frame_rows, takes_steps
+    )
 
 
 def machine_settings(model: Model, program: Program, design: Design) -> dict[str, Any]:
@@ -71,26 +81,64 @@ def machine_settings(model: Model, program: Program, design: Design) -> dict[str
         "residual_stride": program.residual.stride,
         "has_source": any(source is not ZERO for source in structure.sources),
         "forward": model.definition.covariates == "forward",
-        "least_result": float(np.finfo(float).min) if model.log_unit is ZERO else -np.inf,
+        "takes_logarithms": model.log_unit is not ZERO,
     }
 
 
-def _callbacks(program: Program, has_steady_states: bool) -> dict[str, Any]:
-    from bqlsim_kernels import adaptive, closed_form, compilation, linear, memory, settling
+def _entry_points(precision: Precision) -> dict[str, Any]:
+    from bqlsim_kernels import confirming, counting, walk
+    from bqlsim_kernels.compilation import entry_point
 
-    module, structure = compilation.load_generated(program.code.source), program.structure
-    callbacks = {
-        name: compilation.callback(
-            getattr(module, name),
-            memory.STAGE_SIGNATURE if name in COMPILED_STAGES else memory.EQUATION_SIGNATURE,
-        )
-        for name in program.code.functions
+    on_bits = {"count": (counting.count, counting.count_arguments)}
+    if precision == layout.SINGLE:
+        on_bits["list_lanes"] = confirming.list_lanes, confirming.list_arguments
+        on_bits["correct"] = confirming.correct, confirming.correct_arguments
+    kernels = {name: entry_point(*kernel, layout.DOUBLE) for name, kernel in on_bits.items()}
+    return kernels | {"walk": entry_point(walk.walk, walk.walk_arguments, precision)}
+
+
+def _callbacks(program: Program, design: Design, precision: Precision) -> list[tuple[Any, Any]]:
+    """Only the functions that this study can reach, in sets that take the same arguments."""
+    from bqlsim_kernels import compilation, memory
+
+    module = compilation.load_generated(program.code.source)
+    generated = {name: getattr(module, name) for name in program.code.functions}
+    stages = {name: generated.pop(name) for name in map(str, COMPILED_STAGES)}
+    return [
+        (stages, memory.stage_arguments),
+        (generated, memory.equation_arguments),
+        (_dosing(design), memory.dosing_arguments),
+        (_solver(program.structure, design, precision), memory.solver_arguments),
+    ]
+
+
+def _dosing(design: Design) -> dict[str, Any]:
+    from bqlsim_kernels import series
+
+    records = design.records
+    flags = records["flags"]
+    is_general = flags & (layout.DOSE | layout.BOLUS) == layout.DOSE
+    is_needed = {
+        "give": is_general,
+        "run_events": (flags & layout.SCHEDULED != 0) | (records["rate"] != 0),
+        "steady_state": records["steady_state"],
+        "switch_off": flags & layout.SWITCH_OFF,
     }
+    return {name: getattr(series, name) for name, needs in is_needed.items() if needs.any()}
+
+
+def _solver(structure: Structure, design: Design, precision: Precision) -> dict[str, Any]:
+    from bqlsim_kernels import adaptive, closed_form, linear, settling
+
+    has_steady_states = design.records["steady_state"].any()
     if not structure.is_exact:
-        return callbacks | adaptive.solver() | (settling.solver() if has_steady_states else {})
-    general = linear.solver()
-    if structure.solver != Solver.CLOSED_FORM:
-        return callbacks | general
-    callbacks |= {f"general_{name}": general[name] for name in ("advance", "repeat")}
-    size = structure.states - structure.has_depot
-    return callbacks | closed_form.solver(size, structure.has_depot)
+        return adaptive.SOLVER | ({"settle": settling.settle} if has_steady_states else {})
+    functions: dict[str, Any] = linear.SOLVER
+    if structure.solver == Solver.CLOSED_FORM:
+        functions = closed_form.solver(structure.states - structure.has_depot, structure.has_depot)
+        if precision == layout.DOUBLE:  # the screen leaves such lanes to the precise walk
+            functions = functions | {
+                f"general_{x}": linear.SOLVER[x] for x in ("advance", "repeat")
+            }
+    repeats = has_steady_states or design.records["additional"].any()
+    return {name: x for name, x in functions.items() if repeats or not name.endswith("repeat")}

@@ -48,12 +48,12 @@ class ParameterVectors:
         """A vector without variability."""
         return self.for_predictions(self.default, spread=0)
 
-    def for_predictions(self, table: Floats, spread: float) -> Floats:
-        """Without residual error, and with the other effects `spread` times as wide."""
+    def for_predictions(self, table: Floats, spread: float, residual: float = 0) -> Floats:
+        """With the residual error and the other effects that many times as wide."""
         table = table.copy()
         for number, block in enumerate(self._blocks):
             columns = slice(*self._factor_starts[number : number + 2])
-            table[:, columns] *= 0 if block.level == "residual" else spread
+            table[:, columns] *= residual if block.level == "residual" else spread
         return table
 
     def _with(self, values: Mapping[str, Floats]) -> Floats:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from bqlsim.engine.close_calls import jumps
 from bqlsim.engine.codegen import Code, Emitter
 from bqlsim.engine.equations import SolverInputs, solver_inputs
 from bqlsim.engine.frame import Frame
@@ -103,7 +104,8 @@ def _generate(
     kept = dict(zip(kept, in_normals(kept.values()), strict=True))
     rates = [] if structure.is_exact else in_normals(structure.rates)
     carried = in_normals(value for _, value in model.carry_over.values())
-    emitter = Emitter(frame, Stages([*kept.values(), *rates, *carried]))
+    stages = Stages([*kept.values(), *rates, *carried])
+    emitter = Emitter(frame, stages)
     for (name, (first, _)), value in zip(model.carry_over.items(), carried, strict=True):
         target = f"frame[{frame.row_of(leaf('carried', name))}]"
         emitter.write(Stage.SUBJECT, target, constant(first))
@@ -111,6 +113,11 @@ def _generate(
     for row, value in kept.items():
         emitter.keep(row, value)
     emitter.write(Stage.OBSERVATION, f"frame[{layout.Y}]", y)
+    for jump in jumps([*kept.values(), *carried, y]):
+        emitter.doubt(jump)
+    for jump in jumps(rates):
+        if stages.of(jump.node):
+            emitter.doubt(jump)
     for function, values in solving.functions.items():
         for row, value in enumerate(in_normals(values)):
             emitter.write(function, f"rows[{row}]", value)

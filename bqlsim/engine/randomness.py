@@ -105,7 +105,12 @@ def residual_model(model: Model, y: Expression) -> Residual:
     else:
         normals.sort(key=lambda normal: normal.value)
         (y,) = substitute([y], {z: leaf("residual_normal", i) for i, z in enumerate(normals)})
-    if model.log_unit is not ZERO and mean is not ZERO:
+    if model.log_unit is not ZERO and mean is not ZERO and _error_reads_amounts(y):
         # A zero prediction is BQL, even where an error such as sd / prediction is infinite.
         y = choose(apply("equal", mean, -math.inf), mean, y)
     return Residual(y, len(normals) if len(normals) <= 2 else whole_draws(len(normals)))
+
+
+def _error_reads_amounts(y: Expression) -> bool:
+    slopes = (derivatives([y], normal)[0] for normal in leaves([y], "residual_normal"))
+    return any(slope.varies & Varies.STATE for slope in slopes)

@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from bqlsim_kernels.layout import WIDTH
+from bqlsim_kernels.layout import SINGLE, WIDTH
 
 _CHUNK_SECONDS = 0.05  # keeps progress and Ctrl-C responsive
 _LEAST_SECONDS = 1e-3  # that are worth handing to another thread
 _CHUNK_BYTES = 2**19  # so that simulated values stay in the cache, or fill just one tile
+_TO_FILL_TILES, _MOST_BITS = 1024, 2**26  # replicates in a screened chunk, and its samples
 
 Reduced = TypeVar("Reduced")
 
@@ -30,6 +31,12 @@ def chunk_size(seconds_per_tile: float | None, bytes_each: int, left: int, threa
     if threads > 1:  # ever smaller chunks let all finish together
         tiles = min(tiles, max(left / WIDTH / (2 * threads), _LEAST_SECONDS / seconds))
     return WIDTH * math.ceil(tiles)
+
+
+def screened_size(size: int, samples: int, left: int, threads: int) -> int:
+    """A subject's close calls are confirmed together, and few replicates would not fill a tile."""
+    size = max(size, min(_TO_FILL_TILES, _MOST_BITS // max(samples, 1), left // threads))
+    return SINGLE.width * math.ceil(size / SINGLE.width)
 
 
 def on_threads(

@@ -51,6 +51,7 @@ _LEAVES = {
     "slope": Varies.STATE,
     "tolerance": Varies.STATE,
     "root_slack": Varies.STATE,
+    "margin": Varies.STATE,  # the screen's
     "factor": Varies.STATE,  # of the stiff method's matrix
     "right_side": Varies.STATE,  # of its linear system
     "inflow": Varies.DOSE,

@@ -6,9 +6,31 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from bqlsim.base.errors import InputError
-from bqlsim.base.validation import replicates_to_use, require_choice, seed_to_use, threads_to_use
+from bqlsim.base.validation import (
+    replicates_to_use,
+    require_choice,
+    seed_to_use,
+    switch,
+    threads_to_use,
+)
 
 Progress = Callable[[int], object]
+
+
+class Advance:
+    """Passes progress on. Replicates that are simulated a second time do not count again."""
+
+    def __init__(self, progress: Progress | None) -> None:
+        self._progress, self._done, self._most = progress, 0, 0
+
+    def __call__(self, replicates: int) -> None:
+        self._done += replicates
+        if self._progress and self._done >= self._most:
+            self._progress(self._done - self._most)
+            self._most = self._done
+
+    def restart(self) -> None:
+        self._done = 0
 
 
 @dataclass(frozen=True)
@@ -21,6 +43,7 @@ class Simulation:
     uncertainty: Any = None
     conditional: Any = False
     on_failure: Literal["raise", "report"] = "raise"
+    screen: bool = True
     executor: Executor | None = None
     progress: Progress | None = None
 
@@ -29,6 +52,7 @@ class Simulation:
         seed_to_use(self.seed)
         threads_to_use(self.threads)
         require_choice("on_failure", self.on_failure, ("raise", "report"))
+        switch("screen", self.screen)
         if self.is_conditional and self.uncertainty is not None:
             raise InputError("A check is either conditional or includes uncertainty, not both.")
         if not (self.executor is None or hasattr(self.executor, "submit")):

@@ -29,5 +29,7 @@ class Provenance:
     parameter_draws: int | None = None  # distinct ones, where the check includes uncertainty
     distinct_draws: int | None = None  # where replicates share draws, how many count as independent
     solver_error: float | None = None  # as the pilot measured it; None for an exact solver
+    confirmed: float | None = None  # if it was screened, the share that the precise walk simulated
+    screen_disagreed: bool = False  # and so all was redone without it
     batch_size: int = 1
     versions: dict[str, str] = field(default_factory=installed_versions)

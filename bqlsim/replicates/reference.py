@@ -11,10 +11,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from bqlsim.base.arrays import Integers
+from bqlsim.engine.job import Screening
 from bqlsim.engine.structure import Solver
 
 BLOCK_CELLS = 2**19  # what the statistics hold of a stream at one time
 _MOST_PIECES = 64
+_UNSCREENED = Screening()
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Batch:
     measures: dict[str, NDArray[Any]]  # replicates x columns: "below", and others if asked for
     tallies: Integers  # for each counted sample, in how many of them it was BQL
     solver: str
+    screening: Screening = _UNSCREENED
 
     def __len__(self) -> int:
         return len(self.measures["below"])
@@ -43,6 +46,7 @@ def joined(batches: list[Batch]) -> Batch:
         measures,
         np.sum([x.tallies for x in batches], axis=0),
         common_solver(x.solver for x in batches),
+        Screening.total(x.screening for x in batches),
     )
 
 
@@ -74,6 +78,10 @@ class Reference(ABC):
     @cached_property
     def solver(self) -> str:
         return common_solver(batch.solver for batch in self.batches())
+
+    @cached_property
+    def screening(self) -> Screening:
+        return Screening.total(batch.screening for batch in self.batches())
 
 
 def evened(arrays: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:

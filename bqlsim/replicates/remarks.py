@@ -8,6 +8,10 @@ from bqlsim.engine.engine import Engine
 from bqlsim.study.model_data import ModelData
 from bqlsim.study.study import Study
 
+REDONE = Note(
+    "The screen missed a close call, so the whole run was done again with the precise walk alone."
+)
+
 
 def engine_notes(engine: Engine, study: Study) -> tuple[Note, ...]:
     notes = [
@@ -49,4 +53,14 @@ def accuracy_notes(accuracy: Accuracy) -> tuple[Note, ...]:
     )
     if accuracy.reservation:
         return Note(sentence), Note(accuracy.reservation, Kind.INACCURACY)
+    return (Note(sentence),)
+
+
+def screening_notes(confirmed: float | None) -> tuple[Note, ...]:
+    if confirmed is None:
+        return ()
+    sentence = (
+        f"The run was screened in single precision. The precise walk confirmed {confirmed:.1%} of "
+        "the simulated subjects: the close calls, and a check on the rest that found no difference."
+    )
     return (Note(sentence),)

@@ -4,6 +4,7 @@ import itertools
 import pickle
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -17,12 +18,13 @@ from bqlsim.engine.accuracy import Accuracy
 from bqlsim.engine.calibration import required, run_accuracy, typical_values
 from bqlsim.engine.engine import Engine
 from bqlsim.engine.job import Chunk, Job, Span
+from bqlsim.engine.screen_pilot import choose_screen
 from bqlsim.engine.threads import in_order
 from bqlsim.plan.plan import Plan
 from bqlsim.replicates.conditional.effects import conditioned
-from bqlsim.replicates.options import Progress, Simulation
+from bqlsim.replicates.options import Advance, Progress, Simulation
 from bqlsim.replicates.reference import Batch, Reference, failures, gathered
-from bqlsim.replicates.remarks import accuracy_notes, engine_notes
+from bqlsim.replicates.remarks import REDONE, accuracy_notes, engine_notes, screening_notes
 from bqlsim.replicates.source import Description, Held, Source, describe
 from bqlsim.replicates.uncertain import with_uncertainty
 from bqlsim.replicates.variation import Variation
@@ -69,7 +71,12 @@ class Simulated(Source):
         vectors = default if variation.parameters is None else variation.parameters
         accuracy = checked_accuracy(engine, vectors, simulation)
         job = Job(seed, default, accuracy.control, True, reducer.needs_values, tolerant)
-        self._maker = _BatchMaker(engine, replace(job, **variation.job), reducer)
+        job = replace(job, **variation.job)
+        self.keeps_screened, self._advance = simulation.screen, Advance(simulation.progress)
+        if simulation.screen:
+            threads = threads_to_use(simulation.threads)
+            job = replace(job, screen=choose_screen(engine, job, vectors, self.replicates, threads))
+        self._maker = _BatchMaker(engine, job, reducer)
         self.description = describe(
             plan,
             statistics,
@@ -91,7 +98,7 @@ class Simulated(Source):
 
     def batches(self, held: Held) -> Iterator[tuple[int, Batch]]:
         simulation, size = self._simulation, self._maker.batch_size
-        progress = simulation.progress or (lambda _: None)
+        (progress := self._advance).restart()
         progress(done := sum(stop - first for first, stop in held.items()))
         spans = (
             (held.get(first, first), min(first + size, self.replicates))
@@ -109,8 +116,22 @@ class Simulated(Source):
             yield first, batch
 
     def completed(self, reference: Reference) -> Description:
-        notes = self.description.provenance.notes + self._failure_notes(reference)
-        return self.description.with_provenance(solver=reference.solver, notes=notes)
+        confirmed = reference.screening.precise_share(self.replicates)
+        notes = (*self._failure_notes(reference), *screening_notes(confirmed))
+        return self.description.with_provenance(
+            solver=reference.solver,
+            confirmed=confirmed,
+            notes=self.description.provenance.notes + notes,
+        )
+
+    def after_disagreement(self) -> "Simulated":
+        precise, made = copy(self), self.description.provenance
+        precise._maker = replace(self._maker, job=replace(self._maker.job, screen=None))
+        precise.keeps_screened = False
+        precise.description = self.description.with_provenance(
+            screen_disagreed=True, notes=(*made.notes, REDONE)
+        )
+        return precise
 
     def _failure_notes(self, reference: Reference) -> tuple[Note, ...]:
         engine, job = self._maker.engine, self._maker.job
@@ -183,11 +204,11 @@ class _BatchMaker:
 
     def _reduce(self, chunk: Chunk) -> Batch:
         measures = {"below": self.reducer.compact(chunk.counts)}
-        if self.job.tolerant:
+        if chunk.failed is not None:
             measures["failed"] = self.reducer.compact(chunk.failed)
         if self.job.values:
             measures |= self.reducer.beyond_counts(chunk.values)
-        return Batch(measures, chunk.tallies, str(chunk.solver))
+        return Batch(measures, chunk.tallies, str(chunk.solver), chunk.screening)
 
 
 @lru_cache(maxsize=1)

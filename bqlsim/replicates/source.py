@@ -81,6 +81,7 @@ class Source(ABC):
     description: Description
     replicates: int
     measures: tuple[str, ...]  # of each batch
+    keeps_screened: bool  # whether stored replicates serve it even if they were screened
 
     @abstractmethod
     def batches(self, held: Held) -> Iterator[tuple[int, Batch]]:
@@ -94,6 +95,10 @@ class Source(ABC):
         """With what is known only once the replicates are made."""
         return self.description
 
+    def after_disagreement(self) -> "Source":
+        """The source that redoes the run, once `batches` has raised `DisagreementError`."""
+        raise NotImplementedError
+
 
 class Finished(Source):
     """Replicates that exist already: in a folder, in a result, or read from a table."""
@@ -101,6 +106,7 @@ class Finished(Source):
     def __init__(self, description: Description, reference: Reference) -> None:
         self.description, self._reference = description, reference
         self.replicates, self.measures = reference.replicates, reference.measures
+        self.keeps_screened = description.provenance.confirmed is not None
 
     def batches(self, held: Held) -> Iterator[tuple[int, Batch]]:
         first = 0

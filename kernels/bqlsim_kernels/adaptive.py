@@ -4,13 +4,10 @@ A lane starts with the explicit method and changes to the stiff one, and back, o
 of its own steps. What other lanes do decides only when it is served.
 """
 
-from functools import cache
-from typing import Any
-
 import numpy as np
 
 from bqlsim_kernels import barrier, lookahead, rosenbrock, runge_kutta, switching, tolerance
-from bqlsim_kernels.compilation import callback, inline, kernel
+from bqlsim_kernels.compilation import inline, kernel
 from bqlsim_kernels.layout import (
     AMOUNTS,
     CLOCK,
@@ -22,7 +19,7 @@ from bqlsim_kernels.layout import (
     STIFF_ONLY,
     Fault,
 )
-from bqlsim_kernels.memory import SOLVER_SIGNATURE, Machine, Rows, call_model, fail, is_interrupted
+from bqlsim_kernels.memory import Machine, Rows, call_model, fail, is_interrupted, times
 from bqlsim_kernels.simd import (
     Lanes,
     Mask,
@@ -32,6 +29,7 @@ from bqlsim_kernels.simd import (
     floor,
     greater,
     lesser,
+    narrow,
     splat,
     view,
     where,
@@ -40,6 +38,7 @@ from bqlsim_kernels.stepping import (
     AIM,
     CHECKPOINT,
     DONE,
+    ELAPSED,
     FORCED,
     IS_STIFF,
     JOLTED,
@@ -48,6 +47,7 @@ from bqlsim_kernels.stepping import (
     MOVEMENT,
     NEXT_STOP,
     ORIGIN,
+    SHORTEST,
     SIZE,
     SLOPE,
     START,
@@ -60,6 +60,8 @@ from bqlsim_kernels.stepping import (
     evaluate,
     forgive_roots,
     resolution,
+    set_size,
+    start_step,
     vector,
 )
 
@@ -79,7 +81,7 @@ def _inverse_fifth_root(x: Lanes) -> Lanes:
     """To 6%, which serves a step size: a float's bits are nearly its logarithm."""
     bits = convert(view(convert(x, np.float32), np.int32), np.float32)
     root = convert(bits * -0.2 + 1.2 * (127 - 0.045) * 2.0**23, np.int32)
-    return convert(view(root, np.float32), np.float64)
+    return narrow(view(root, np.float32))
 
 
 @kernel
@@ -89,9 +91,9 @@ def _reach(frame: Rows, machine: Machine, span: Lanes) -> Lanes:
     It stops at the next landmark: a time at which they branch, or about which they may peak.
     After a landmark of the second kind, steps grow geometrically, so no narrow peak is missed.
     """
-    start, distances = frame[machine.scratch + START], frame + machine.landmark_distances
-    nudge = 8 * resolution(absolute(start) + span)
-    frame[STAGE_TIME] = start + nudge
+    own, distances = frame + machine.scratch, frame + machine.landmark_distances
+    nudge = 8 * resolution(own[ELAPSED] + span)
+    times(frame)[STAGE_TIME] = times(own)[START] + nudge
     call_model(machine.landmarks, frame, frame + AMOUNTS, distances)
     reach = splat(np.inf)
     for i in range(machine.landmark_count):
@@ -132,10 +134,11 @@ def _vote(own: Rows, stiff: bool, error: Lanes, left: Lanes) -> None:
 
 @kernel
 def _give_up(frame: Rows, machine: Machine, failed: Mask, fault: float) -> None:
-    clock, frame[CLOCK] = frame[CLOCK], frame[machine.scratch + START]
+    own, clock = frame + machine.scratch, times(frame)[CLOCK]
+    times(frame)[CLOCK] = times(own)[ORIGIN] + own[DONE]
     fail(frame, failed, fault)
-    frame[CLOCK] = clock
-    frame[machine.scratch + LEFT] = where(failed, 0.0, frame[machine.scratch + LEFT])
+    times(frame)[CLOCK] = clock
+    own[LEFT] = where(failed, 0.0, own[LEFT])
 
 
 @kernel
@@ -153,10 +156,10 @@ def _check_progress(frame: Rows, machine: Machine) -> None:
 
 
 @kernel
-def _force(frame: Rows, machine: Machine, error: Lanes, shortest: Lanes) -> Lanes:
+def _force(frame: Rows, machine: Machine, error: Lanes) -> Lanes:
     """At a jump in the equations no step meets the tolerance, and the shortest does no harm."""
     own = frame + machine.scratch
-    forced = (own[SIZE] > 0) & (own[SIZE] <= shortest) & ~(error <= 1)
+    forced = (own[SIZE] > 0) & (own[SIZE] <= own[SHORTEST]) & ~(error <= 1)
     own[FORCED] += where(forced, 1.0, 0.0)
     _give_up(frame, machine, forced & (error != error), Fault.BAD_SLOPE.value)
     _give_up(frame, machine, own[FORCED] > _MOST_FORCED, Fault.STEP_TOO_SMALL.value)
@@ -209,11 +212,9 @@ def _renew_slopes(frame: Rows, machine: Machine) -> None:
 
 
 @inline
-def _choose_size(frame: Rows, machine: Machine, left: Lanes) -> Lanes:
-    """Set the step's start and size. Returns the shortest step that the clock can tell."""
+def _choose_size(frame: Rows, machine: Machine, left: Lanes) -> None:
     own = frame + machine.scratch
-    own[START] = own[ORIGIN] + own[DONE]
-    shortest = resolution(own[START] if machine.reads_time else own[DONE])
+    start_step(frame, machine)
     size = where(left <= 1.05 * own[WANTED], left, lesser(own[WANTED], 0.5 * left))
     if machine.landmark_count:
         size = lesser(_reach(frame, machine, frame[STEP]), size)
@@ -221,12 +222,11 @@ def _choose_size(frame: Rows, machine: Machine, left: Lanes) -> Lanes:
         size = lesser(greater(1e-3 * (own[DONE] + left), machine.longest_step), size)
     if machine.switch_count:
         size = where(own[AIM] > 0, lesser(own[AIM], size), size)
-    own[SIZE] = lesser(greater(size, shortest), left)
-    return shortest
+    set_size(frame, machine, lesser(greater(size, own[SHORTEST]), left))
 
 
 @inline
-def _error_of_trial(frame: Rows, machine: Machine, stiff: bool, shortest: Lanes) -> Lanes:
+def _error_of_trial(frame: Rows, machine: Machine, stiff: bool) -> Lanes:
     """At most 1 where the step stands. The trial may be mended on the way."""
     own = frame + machine.scratch
     error, lowest = tolerance.judge(
@@ -240,10 +240,10 @@ def _error_of_trial(frame: Rows, machine: Machine, stiff: bool, shortest: Lanes)
     if machine.regrows:
         tolerance.hold_above_underflow(frame, machine)
     if machine.switch_count:
-        error = switching.locate(frame, machine, error, shortest)
-    size = own[SIZE]
+        error = switching.locate(frame, machine, error)
+    size, shortest = own[SIZE], own[SHORTEST]
     if anywhere(where(size > 0, size, np.inf) <= _FEW_TICKS * shortest):
-        error = _force(frame, machine, error, shortest)
+        error = _force(frame, machine, error)
         if machine.reads_time:
             _check_the_clock_keeps_up(
                 frame, machine, (error <= 1) & (size <= _FEW_TICKS * shortest)
@@ -272,7 +272,8 @@ def _integrate(frame: Rows, machine: Machine, stops: int) -> None:
     if machine.restarted:
         _restart(frame, machine)
     tolerance.note_peaks(frame, machine)  # those that doses have made
-    own[ORIGIN], own[LEFT] = frame[CLOCK], where(frame[FAULT] == 0, frame[STEP], 0.0)
+    times(own)[ORIGIN] = times(frame)[CLOCK]
+    own[LEFT] = where(frame[FAULT] == 0, frame[STEP], 0.0)
     for row in range(DONE, STEPS + 1):
         own[row] = 0.0
     from_nothing, attempts = anywhere(own[LARGEST] == 0), 0
@@ -288,8 +289,9 @@ def _integrate(frame: Rows, machine: Machine, stops: int) -> None:
             left = own[LEFT]
         if (stiff and not anywhere(left > 0)) or is_interrupted(machine):
             machine.longest_span = max(machine.longest_span, attempts)
+            machine.steps += attempts
             return
-        shortest = _choose_size(frame, machine, left)
+        _choose_size(frame, machine, left)
         kept = where(own[AIM] > 0, np.inf, 1e3 * own[SIZE])
 
         forgive_roots(frame)
@@ -302,7 +304,7 @@ def _integrate(frame: Rows, machine: Machine, stops: int) -> None:
             runge_kutta.attempt(frame, machine)
         if from_nothing:
             tolerance.borrow_from_trial(frame, machine)
-        error = _error_of_trial(frame, machine, stiff, shortest)
+        error = _error_of_trial(frame, machine, stiff)
 
         _accept(frame, machine, error)
         _move_on(own, error, kept)
@@ -312,7 +314,4 @@ def _integrate(frame: Rows, machine: Machine, stops: int) -> None:
             _vote(own, stiff, error, own[LEFT])
 
 
-@cache
-def solver() -> dict[str, Any]:
-    functions = {"prepare": _prepare, "advance": _advance}
-    return {name: callback(function, SOLVER_SIGNATURE) for name, function in functions.items()}
+SOLVER = {"prepare": _prepare, "advance": _advance}

@@ -81,10 +81,10 @@ def _checksum(name: str, payload: bytes) -> bytes:
 
 
 class FunctionCache(caching.NullCache):  # type: ignore[misc]
-    """For a function with one signature, whose module and name say which code it is."""
+    """For a function with one signature in each variant, whose module and name say what it is."""
 
-    def __init__(self, function: Any) -> None:
-        name = f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}"
+    def __init__(self, function: Any, variant: str) -> None:
+        name = f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}.{variant}"
         self._files = _CheckedFiles(str(cache_folder()), name, source_stamp=None)
 
     def load_overload(self, signature: Any, context: Any) -> Any:

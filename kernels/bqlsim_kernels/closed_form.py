@@ -5,7 +5,8 @@ Newton's interpolation at A's eigenvalues gives f(A) x from the values of f ther
 eigenvectors. The depot is split off as a fixed profile that decays at the depot's own rate.
 
 These formulas divide by gaps between rates. `prepare` finds, for each lane, the shortest step
-at which they keep about ten digits. Any lane short of it goes to the general linear solver.
+at which they keep about ten digits, or four in the screen. Any lane short of it goes to the
+general linear solver, or is a close call.
 """
 
 from functools import cache
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from bqlsim_kernels.compilation import callback, inline
+from bqlsim_kernels.compilation import inline
 from bqlsim_kernels.elementary import exp
 from bqlsim_kernels.layout import (
     AMOUNTS,
@@ -28,19 +29,34 @@ from bqlsim_kernels.layout import (
     STEP,
     TO_PERIPHERAL,
 )
-from bqlsim_kernels.memory import SOLVER_SIGNATURE, Machine, Rows, call_solver
-from bqlsim_kernels.simd import Lanes, Mask, absolute, anywhere, greater, lesser, splat, sqrt, where
+from bqlsim_kernels.memory import Machine, Rows, call_solver, doubt
+from bqlsim_kernels.simd import (
+    Lanes,
+    Mask,
+    absolute,
+    anywhere,
+    by_precision,
+    greater,
+    is_screen,
+    lesser,
+    splat,
+    sqrt,
+    where,
+)
 
 _RATES = CLOSED_FORM_INPUTS  # three rows, fastest first
 _INVERSE_GAPS = _RATES + 3  # between rates 0 and 1, 1 and 2, 0 and 2
 _PROFILE = _INVERSE_GAPS + 3  # three rows: the amounts that one unit in the depot sustains
 _SHORTEST = _PROFILE + 3
 
-# Where a rate times a step is this small, a difference of exponentials has lost five digits.
-_SMALLEST_EXPONENT = 1e-5
-
 # Central, two peripherals and depot. Entries that the model lacks are ignored, and compile away.
 Quartet = tuple[Lanes, Lanes, Lanes, Lanes]
+
+
+@inline
+def _smallest_exponent(form: Rows) -> float:
+    """Where a rate times a step is this small, a difference of exponentials has lost too much."""
+    return float(by_precision(1e-5, 1e-3))
 
 
 @inline
@@ -51,7 +67,11 @@ def _find_two_rates(form: Rows) -> Mask:
     slow = form[DETERMINANT] / fast
     form[_RATES], form[_RATES + 1], form[_INVERSE_GAPS] = fast, slow, 1.0 / gap
     # The tail is the slow phase's share of a dose, which must stand clear of rounding error.
-    return (gap > 1e-3 * fast) & (form[OUTFLOW + 1] - slow > 1e-6 * gap) & (slow >= 0)
+    return (
+        (gap > 1e-3 * fast)
+        & (form[OUTFLOW + 1] - slow > by_precision(1e-6, 1e-4) * gap)
+        & (slow >= 0)
+    )
 
 
 @inline
@@ -80,7 +100,7 @@ def _find_three_rates(form: Rows) -> Mask:
     form[_INVERSE_GAPS + 2] = 1.0 / (fast - slow)
     tail = (form[OUTFLOW + 1] - slow) * (form[OUTFLOW + 2] - slow)
     apart = (fast - middle > 1e-2 * fast) & (middle - slow > 1e-2 * middle)
-    return apart & (tail > 1e-7 * fast * fast) & (slow >= 0)
+    return apart & (tail > by_precision(1e-7, 3e-6) * fast * fast) & (slow >= 0)
 
 
 @inline
@@ -108,8 +128,8 @@ def _prepare(frame: Rows, machine: Machine, size: int, depot: bool) -> None:
             form[_PROFILE + 1] = scale * form[TO_PERIPHERAL + 1] * second
         if size > 2:
             form[_PROFILE + 2] = scale * form[TO_PERIPHERAL + 2] * first
-        sound &= (nearest > 1e-5 * absorption) & (absorption >= 0)
-        shortest = _SMALLEST_EXPONENT / nearest
+        sound &= (nearest > by_precision(1e-5, 3e-3) * absorption) & (absorption >= 0)
+        shortest = _smallest_exponent(form) / nearest
     form[_SHORTEST] = where(sound, shortest, np.inf)
 
 
@@ -193,7 +213,8 @@ def _long_enough_to_accumulate(form: Rows, size: int, depot: bool, span: Lanes) 
     if depot:
         slowest = lesser(slowest, form[DEPOT_OUTFLOW])
     # With a depot the two losses of digits multiply.
-    return slowest * span > _SMALLEST_EXPONENT * greater(1.0, 3e4 * form[_SHORTEST] / span)
+    least = _smallest_exponent(form)
+    return slowest * span > greater(least, 0.3 * form[_SHORTEST] / span)
 
 
 @inline
@@ -239,7 +260,8 @@ def _repeat(frame: Rows, machine: Machine, size: int, depot: bool) -> None:
 @inline
 def _hand_over(frame: Rows, machine: Machine, general: int, done: Mask) -> None:
     frame[STEP] = where(done, 0.0, frame[STEP])
-    if anywhere(frame[STEP] > 0):
+    doubt(frame, frame[STEP] > 0)
+    if not is_screen() and anywhere(frame[STEP] > 0):
         call_solver(general, frame, machine)
 
 
@@ -253,7 +275,7 @@ def solver(size: int, depot: bool) -> dict[str, Any]:
 
         # Numba names cache files and machine code after this, so shapes must not share it.
         function.__qualname__ = f"{name}_{size}_{depot}"
-        return callback(function, SOLVER_SIGNATURE)
+        return function
 
     functions = {"prepare": _prepare, "advance": _advance, "repeat": _repeat}
     return {name: specialised(name, general) for name, general in functions.items()}

@@ -5,7 +5,9 @@ import logging
 import sys
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -15,15 +17,41 @@ from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 
 from bqlsim_kernels.caching import FunctionCache
+from bqlsim_kernels.helper_pipeline import HelperPipeline
+from bqlsim_kernels.layout import DOUBLE, Precision
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Arguments = Callable[[], tuple[Any, ...]]  # their types, which depend on the precision
 
 # No fastmath: it makes `NaN < limit` true, which would count a failure as BQL. Kernels never
 # allocate, so reference counting (NRT) is off as well.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
-_INTERNAL = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_INTERNAL = {
+    **_OPTIONS,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": HelperPipeline,
+}
 _GENERATED = "bqlsim_model_"
 _lock = threading.RLock()
+_precision = ContextVar("precision", default=DOUBLE)
+
+
+def precision() -> Precision:
+    """The one that is being compiled. A helper that asks must take `Rows` or `Lanes`.
+
+    Numba compiles a helper once for each set of argument types, and theirs tell the precision.
+    """
+    return _precision.get()
+
+
+@contextmanager
+def compiling_in(chosen: Precision) -> Iterator[None]:
+    token = _precision.set(chosen)
+    try:
+        yield
+    finally:
+        _precision.reset(token)
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
@@ -53,19 +81,22 @@ def kernel(function: Function) -> Function:
     return cast(Function, register_jitable(**_INTERNAL)(function))
 
 
-def entry_point(function: Callable[..., Any], signature: Any) -> Any:
+@cache
+def entry_point(function: Callable[..., Any], arguments: Arguments, chosen: Precision) -> Any:
     """Compile, or load from the cache, a kernel that Python calls without the GIL."""
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    _compile(dispatcher, function, signature)
+    with compiling_in(chosen):
+        _compile(dispatcher, function, arguments())
     dispatcher.disable_compile()
     return dispatcher
 
 
 @cache
-def callback(function: Callable[..., Any], signature: Any) -> Any:
+def callback(function: Callable[..., Any], arguments: Arguments, chosen: Precision) -> Any:
     """Compile, or load from the cache, a kernel that others call through its `address`."""
-    compiled = CFunc(function, (signature.args, signature.return_type), {}, dict(_OPTIONS))
-    _compile(compiled, function)
+    with compiling_in(chosen):
+        compiled = CFunc(function, (arguments(), numba.types.void), {}, dict(_OPTIONS))
+        _compile(compiled, function)
     return compiled
 
 
@@ -73,7 +104,7 @@ def _compile(target: Any, function: Callable[..., Any], *signature: Any) -> None
     with _lock, event.install_listener("numba:run_pass", _announcer):
         # Only for our own modules does the cache's folder, or the name, say which code it is.
         if function.__module__.startswith(("bqlsim_kernels.", _GENERATED)):
-            target._cache = FunctionCache(function)
+            target._cache = FunctionCache(function, precision().real)
         target.compile(*signature)
 
 

@@ -19,7 +19,7 @@ from bqlsim_kernels.layout import (
     WHOLE_HISTORY,
     Fault,
 )
-from bqlsim_kernels.memory import Machine, Rows, call_solver, fail
+from bqlsim_kernels.memory import Machine, Rows, call_solver, fail, times
 from bqlsim_kernels.simd import Lanes, Mask, anywhere, floor, greater, lesser, splat, where
 
 
@@ -47,7 +47,9 @@ def cycle_of(
 @inline
 def stored_cycle(frame: Rows) -> Cycle:
     rows = frame + CYCLE
-    return Cycle(int(rows[0, 0]), rows[1, 0], rows[2], rows[3], rows[4], rows[5], rows[6])
+    return Cycle(
+        int(rows[0, 0]), np.float64(rows[1, 0]), rows[2], rows[3], rows[4], rows[5], rows[6]
+    )
 
 
 @inline
@@ -61,8 +63,11 @@ def note_dose(frame: Rows, machine: Machine, giving: Mask, compartment: int, dos
     """Keep what tad(), last_dose() and the default tolerance need to know."""
     frame[LARGEST_DOSE] = where(giving, greater(dose, frame[LARGEST_DOSE]), frame[LARGEST_DOSE])
     for row in (compartment, machine.compartments):
-        time, amount = frame + (machine.dose_time + row), frame + (machine.dose_amount + row)
-        time[0], amount[0] = where(giving, frame[CLOCK], time[0]), where(giving, dose, amount[0])
+        time, amount = times(frame + machine.dose_time) + row, frame + (machine.dose_amount + row)
+        time[0], amount[0] = (
+            where(giving, times(frame)[CLOCK], time[0]),
+            where(giving, dose, amount[0]),
+        )
 
 
 @kernel
@@ -74,7 +79,7 @@ def _infuse(frame: Rows, machine: Machine, compartment: int, rate: Lanes, span: 
         machine.flowing = machine.has_source or anywhere(rate > 0)
         frame[STEP] = span
         call_solver(machine.advance, frame, machine)
-        frame[CLOCK] += span
+        times(frame)[CLOCK] += span
 
 
 @kernel
@@ -102,7 +107,7 @@ def _accumulate(frame: Rows, machine: Machine, cycle: Cycle, count: Lanes) -> No
 @kernel
 def skip(frame: Rows, machine: Machine, cycle: Cycle, count: Lanes) -> None:
     """Pass `count` whole cycles of a linear system as a geometric series. The clock stays."""
-    clock = frame[CLOCK]
+    clock = times(frame)[CLOCK]
     for i in range(machine.states):
         frame[machine.inflow + i] = 0.0
     machine.flowing = False
@@ -113,7 +118,7 @@ def skip(frame: Rows, machine: Machine, cycle: Cycle, count: Lanes) -> None:
     _accumulate(frame, machine, cycle, count)
     for i in range(machine.states):
         frame[AMOUNTS + i] += frame[machine.saved + i]
-    frame[CLOCK] = clock
+    times(frame)[CLOCK] = clock
     infusions.sum_inflow(frame, machine)
 
 
@@ -125,11 +130,11 @@ def add_steady_state(
 
     Their unfinished infusions go on, unless the regimen is one `endless` infusion.
     """
-    clock = frame[CLOCK]
+    clock = times(frame)[CLOCK]
     for i in range(machine.states):
         frame[machine.saved + i] = frame[AMOUNTS + i]
     start = clock + lag if machine.settling == NEXT_INTERVAL else clock + lag - cycle.interval
-    frame[CLOCK] = start = (
+    times(frame)[CLOCK] = start = (
         where(lag > 0, start, clock) if machine.settling >= WHOLE_HISTORY else start
     )
     if machine.repeat:
@@ -137,14 +142,14 @@ def add_steady_state(
     else:
         _store_cycle(frame, cycle)
         call_solver(machine.settle, frame, machine)
-    frame[CLOCK] = start
+    times(frame)[CLOCK] = start
     run(frame, machine, cycle, where(lag > 0, cycle.interval - lag, 0.0))
     for i in range(machine.states):
         frame[AMOUNTS + i] += frame[machine.saved + i]
-    frame[CLOCK] = clock
+    times(frame)[CLOCK] = clock
     if machine.settling == NEXT_INTERVAL:  # the last dose was really an interval earlier
         for row in (cycle.compartment, machine.compartments):
-            frame[machine.dose_time + row] = start - cycle.interval
+            times(frame + machine.dose_time)[row] = start - cycle.interval
 
     if rate != 0 and not endless:
         crowded = cycle.overlaps >= MAX_INFUSIONS

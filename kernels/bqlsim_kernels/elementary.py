@@ -12,18 +12,34 @@ from bqlsim_kernels.compilation import inline
 from bqlsim_kernels.simd import (
     Lanes,
     anywhere,
+    by_precision,
+    convert,
     floor,
     greater,
+    is_screen,
     lane_by_lane,
     lesser,
+    narrow,
+    polynomial,
+    recast,
     splat,
-    view,
     where,
 )
 
-_LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
-_TWO_TO_52_BITS = 0x4330000000000000
+# Chebyshev fits of 2 exp(r), and of the series in log((1 + s) / (1 - s)), for each precision.
+# fmt: off
+_DOUBLED_EXP = (
+    5.021043400944149e-08, 5.525274213139271e-07, 5.5114510800412844e-06, 4.960300862757108e-05,
+    0.00039682539749641254, 0.002777777786502956, 0.016666666666652272, 0.08333333333314613,
+    0.3333333333333334, 1.000000000000001, 2.0, 2.0,
+)
+_DOUBLED_EXP_SINGLE = (0.00278672874, 0.0167263511, 0.0833329299, 0.33333154, 1.0, 2.0, 2.0)
+_LOG_SERIES = (
+    0.14616449685043406, 0.15331721600556042, 0.18182889125261723, 0.2222221113479508,
+    0.28571428625975487, 0.39999999999899505, 0.666666666666667,
+)
+_LOG_SERIES_SINGLE = (0.295799495, 0.399887805, 0.66666685)
+# fmt: on
 
 sin, cos, tan = lane_by_lane(math.sin), lane_by_lane(math.cos), lane_by_lane(math.tan)
 asin, acos, atan = lane_by_lane(math.asin), lane_by_lane(math.acos), lane_by_lane(math.atan)
@@ -32,39 +48,38 @@ expm1, log1p = lane_by_lane(math.expm1), lane_by_lane(math.log1p)
 
 
 @inline
+def _less_log2_times(x: Lanes, whole: Lanes) -> Lanes:
+    """Log 2 comes in two parts, the first so short that its product is exact."""
+    x -= whole * by_precision(0.6931471803691238, 0.693359375)
+    return x - whole * by_precision(1.9082149292705877e-10, -2.12194440e-4)
+
+
+@inline
 def exp(x: Lanes) -> Lanes:
-    """Within 2 units in the last place. Results under 4e-308 become zero, never subnormal."""
-    x = lesser(710.0, greater(-708.3, x))
-    # Adding this leaves round(x / log 2) + 1022 in the low bits: the exponent of 2**(k - 1).
-    # The halving lets the largest results through and turns the smallest into zero.
-    rounder = 1.5 * 2.0**52 + 1022
+    """Within 2 units in the last place. The least results become zero, never subnormal."""
+    x = lesser(by_precision(710.0, 89.0), greater(by_precision(-708.3, -87.3), x))
+    # Adding this leaves the biased exponent of 2**(k - 1) in the low bits, k being x / log 2
+    # rounded. The halving lets the largest results through and turns the smallest into zero.
+    rounder = by_precision(1.5 * 2.0**52 + 1022, 1.5 * 2.0**23 + 126)
     shifted = x * 1.4426950408889634 + rounder
-    k = shifted - rounder
-    r = x - k * _LOG2_HIGH - k * _LOG2_LOW
-    # A Chebyshev fit of 2 exp(r). Horner's rule keeps few values live, so nothing spills.
-    doubled = (5.021043400944149e-08 * r + 5.525274213139271e-07) * r + 5.5114510800412844e-06
-    doubled = (doubled * r + 4.960300862757108e-05) * r + 0.00039682539749641254
-    doubled = (doubled * r + 0.002777777786502956) * r + 0.016666666666652272
-    doubled = (doubled * r + 0.08333333333314613) * r + 0.3333333333333334
-    doubled = ((doubled * r + 1.000000000000001) * r + 2.0) * r + 2.0
-    return doubled * view(view(shifted, np.int64) << 52, np.float64)
+    r = _less_log2_times(x, shifted - rounder)
+    doubled = polynomial(r, _DOUBLED_EXP_SINGLE) if is_screen() else polynomial(r, _DOUBLED_EXP)
+    return doubled * recast(recast(shifted) << by_precision(52, 23))
 
 
 @inline
 def log(x: Lanes) -> Lanes:
     """Within 2 units in the last place; minus infinity at zero."""
-    subnormal = x < 2.2250738585072014e-308
-    offset = view(where(subnormal, x * 2.0**54, x), np.uint64) + (2**62 - _SQRT_HALF_BITS)
-    # AVX2 cannot convert 64-bit integers, so the exponent is read through a float's low bits.
-    exponent = view((offset >> 52) | _TWO_TO_52_BITS, np.float64) - (2.0**52 + 1024)
-    exponent -= where(subnormal, 54.0, 0.0)
-    f = view((offset & (2**52 - 1)) + _SQRT_HALF_BITS, np.float64) - 1.0
+    digits, sqrt_half = by_precision(52, 23), recast(splat(math.sqrt(0.5)))
+    subnormal = x < by_precision(2.0**-1022, 2.0**-126)
+    offset = recast(where(subnormal, x * 2.0**54, x)) - sqrt_half
+    # AVX2 cannot convert 64-bit integers, but the exponent fits in 32 bits.
+    exponent = narrow(convert(offset >> digits, np.int32)) - where(subnormal, 54.0, 0.0)
+    f = recast((offset & ((1 << digits) - 1)) + sqrt_half) - 1.0
     s = f / (f + 2.0)
     z = s * s
-    series = (0.14616449685043406 * z + 0.15331721600556042) * z + 0.18182889125261723
-    series = (series * z + 0.2222221113479508) * z + 0.28571428625975487
-    series = (series * z + 0.39999999999899505) * z + 0.666666666666667
-    result = exponent * _LOG2_HIGH + (f - (s * (f - z * series) - exponent * _LOG2_LOW))
+    series = polynomial(z, _LOG_SERIES_SINGLE) if is_screen() else polynomial(z, _LOG_SERIES)
+    result = _less_log2_times(f - s * (f - z * series), -exponent)
     special = where(x == 0, -np.inf, where(x < 0, np.nan, x))
     return where((x > 0) & (x < np.inf), result, special)
 

@@ -11,8 +11,8 @@ from bqlsim_kernels.layout import (
     MODELLED_RATE,
     Fault,
 )
-from bqlsim_kernels.memory import Machine, Rows, fail
-from bqlsim_kernels.simd import Lanes, Mask, anywhere, splat, where
+from bqlsim_kernels.memory import Machine, Rows, fail, times
+from bqlsim_kernels.simd import Lanes, Mask, anywhere, by_precision, splat, where
 
 # _END is infinite in a free lane. An end within _SLACK of another event is taken to be tied.
 _END, _RATE, _SLACK, _FOLLOWS_MODEL, _COMPARTMENT = range(INFUSION_ROWS)
@@ -20,7 +20,7 @@ _END, _RATE, _SLACK, _FOLLOWS_MODEL, _COMPARTMENT = range(INFUSION_ROWS)
 
 @inline
 def _slot(frame: Rows, machine: Machine, index: int) -> Rows:
-    return frame + (machine.infusions + index * INFUSION_ROWS)
+    return times(frame + machine.infusions) + index * INFUSION_ROWS
 
 
 @kernel
@@ -72,7 +72,8 @@ def start(
             taken = starting & (slot[_END] == np.inf)
             slot[_END] = where(taken, end, slot[_END])
             slot[_RATE] = where(taken, rate, slot[_RATE])
-            slot[_SLACK] = where(taken, 1e-12 * (end - frame[CLOCK]), slot[_SLACK])
+            slack = by_precision(1e-12, 1e-6) * (end - times(frame)[CLOCK])
+            slot[_SLACK] = where(taken, slack, slot[_SLACK])
             slot[_FOLLOWS_MODEL] = where(taken, follows_model, slot[_FOLLOWS_MODEL])
             starting &= ~taken
         index += 1
@@ -103,7 +104,7 @@ def end_those_due(frame: Rows, machine: Machine) -> None:
     ended, in_use = False, 0
     for index in range(machine.infusion_count):
         slot = _slot(frame, machine, index)
-        due = slot[_END] - slot[_SLACK] <= frame[CLOCK]
+        due = slot[_END] - slot[_SLACK] <= times(frame)[CLOCK]
         slot[_END], slot[_RATE] = where(due, np.inf, slot[_END]), where(due, 0.0, slot[_RATE])
         ended |= anywhere(due)
         if anywhere(slot[_END] < np.inf):
@@ -120,7 +121,8 @@ def follow_model(frame: Rows, machine: Machine) -> None:
         slot = _slot(frame, machine, index)
         rate = frame[machine.rate + int(slot[_COMPARTMENT, 0])]
         changed = (slot[_FOLLOWS_MODEL] != 0) & (slot[_END] < np.inf) & (rate != slot[_RATE])
-        end = frame[CLOCK] + (slot[_END] - frame[CLOCK]) * slot[_RATE] / rate
+        clock = times(frame)[CLOCK]
+        end = clock + (slot[_END] - clock) * slot[_RATE] / rate
         valid = (rate > 0) & (end < np.inf)
         fail(frame, changed & ~valid, Fault.BAD_INFUSION.value)
         slot[_END] = where(changed & valid, end, slot[_END])

@@ -1,31 +1,45 @@
 """The memory layout that the kernels and their caller agree on. Imports NumPy only.
 
-A *frame* is the scratch memory of one tile: rows of WIDTH numbers, one lane per replicate.
+A *frame* is the scratch memory of one tile: rows of numbers, one lane per replicate. A row has 16
+lanes in double precision and 32 in single, so one layout serves both. Times are double in both,
+and so each takes the room of two rows.
 """
 
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
-# Four AVX2 registers: enough independent work to hide latency, too little to spill much.
-WIDTH = 16
-ALIGNMENT = 64  # of a frame, in bytes: a cache line
 
-# Rows at fixed places in the frame.
-Y = 0  # the simulated result
-STEP = 1  # how far the solver is to advance each lane
-CLOCK = 2  # each lane's present time
-CYCLES = 3  # how many terms the solver's `repeat` is to sum
-FAULT = 4  # each lane's first Fault, or 0
-FAULT_TIME = 5
-LEAST_RATE = 6  # the smallest of the rate constants that must not be negative
-FAULTED = 7  # lane 0 says whether any lane has a fault
-STAGE_TIME = 8  # the time at which the equations are evaluated
-LARGEST_DOSE = 9  # since the last reset
-DURATION = 10  # the one on the present dose record
-CYCLE = 11  # seven rows: the regimen whose steady state is sought
-ROOT_SLACK = 18  # how far below zero the base of a root counts as zero, as a share of its scale
-AMOUNTS = 19  # the first of the rows with one per compartment
+class Precision(NamedTuple):
+    real: str  # NumPy's name for the type
+    width: int  # lanes in a row
+
+
+# Four AVX2 registers: enough independent work to hide latency, too little to spill much.
+DOUBLE, SINGLE = Precision("float64", 16), Precision("float32", 32)
+WIDTH = DOUBLE.width
+ALIGNMENT = 64  # of a frame, in bytes: a cache line
+ROWS_PER_TIME = 2
+
+# The frame starts with these times.
+CLOCK = 0  # each lane's present time
+FAULT_TIME = 1
+STAGE_TIME = 2  # at which the equations are evaluated
+
+# Rows at fixed places after them.
+Y = 6  # the simulated result
+STEP = 7  # how far the solver is to advance each lane
+CYCLES = 8  # how many terms the solver's `repeat` is to sum
+FAULT = 9  # each lane's first Fault, or 0
+LEAST_RATE = 10  # the smallest of the rate constants that must not be negative
+FAULTED = 11  # lane 0 says whether any lane has a fault
+LARGEST_DOSE = 12  # since the last reset
+PENDING = 13  # how many doses from before a steady-state record have yet to enter
+CYCLE = 14  # seven rows: the regimen whose steady state is sought
+ROOT_SLACK = 21  # how far below zero the base of a root counts as zero, as a share of its scale
+MARGIN = 22  # the relative error that the screen allows for
+AMOUNTS = 23  # the first of the rows with one per compartment
 
 # Blocks of one row per compartment, in order. Each has a spare last row: "any compartment".
 COMPARTMENT_BLOCKS = (
@@ -38,7 +52,7 @@ COMPARTMENT_BLOCKS = (
     "bioavailability",
     "rate",
     "duration",
-    "dose_time",
+    "dose_time",  # times
     "dose_amount",
     "saved",  # amounts set aside while a dosing cycle is worked out
     "growth",  # ORDINARY, SEEDS or REGROWS
@@ -55,12 +69,14 @@ DOSE = 16
 SCHEDULED = 32  # the dose may enter later, or more than once
 OBSERVE = 64
 SWITCH_OFF = 128
+BOLUS = 256  # the dose is neither scheduled, infused nor at steady state
+ON_LOG_SCALE = 512  # of its result
 
 MODELLED_RATE, MODELLED_DURATION, GIVEN_DURATION = -1.0, -2.0, -3.0  # values of a record's rate
 
 RECORD = np.dtype(
     [
-        *[(name, "f8") for name in ("time", "amount", "rate", "duration", "interval", "lower")],
+        *[(name, "f8") for name in ("time", "amount", "rate", "duration", "interval")],
         ("compartment", "i8"),
         ("number", "i4"),  # its place among all records
         ("ahead", "i4"),  # how many more records the system reaches undisturbed after this one
@@ -69,13 +85,16 @@ RECORD = np.dtype(
         ("steady_state", "i4"),
         ("position", "i4"),  # among the subject's non-dose records: the residual's address
         ("sample", "i4"),  # its place among the observed records
-        ("group", "i4"),  # -1 where it is not counted
     ],
     align=True,
 )
 
-# Rows of a pending dose series, and of a running infusion.
-SERIES_ROWS, INFUSION_ROWS = 10, 5
+# The screen doubts a comparison of values that no solver touched where they are this close.
+ROUNDING_MARGIN = 2e-5
+AUDITED_EVERY = 256  # of this many simulated subjects, one is confirmed though it is no close call
+
+# Of a pending dose series, and of a running infusion. All are as wide as times.
+SERIES_ROWS, INFUSION_ROWS = 11, 5
 MAX_INFUSIONS = 1024
 
 # Inputs of the closed form, then its own scratch. Compartment 0 is central, 1 and 2 peripheral.
@@ -89,7 +108,7 @@ CLOSED_FORM_INPUTS, CLOSED_FORM_ROWS = 11, 24
 LADDER_LEVELS = 96  # of the general linear solver: rate times span may reach 2**94
 LINEAR_VECTORS = 4
 
-ODE_ROWS, ODE_VECTORS = 18, 23  # the adaptive solver's scratch, which its matrix follows
+ODE_ROWS, ODE_VECTORS = 23, 23  # the adaptive solver's scratch, which its matrix follows
 MOST_AHEAD, STOP_ROWS = 63, 2  # records that it may run ahead, and its own rows for each
 EITHER_METHOD, EXPLICIT_ONLY, STIFF_ONLY = range(3)
 SWITCH_ROWS = 3  # of each switch: its value, its slope, and the error that the value may have
@@ -110,6 +129,12 @@ _ADDRESSES = (
         "landmarks",
         "switches",
     ),  # where its equations are not linear
+    *(
+        "give",
+        "run_events",
+        "steady_state",
+        "switch_off",
+    ),  # dosing, where the study has more than boluses
     *("prepare", "advance", "repeat", "settle"),  # its solver: `repeat` if linear, else `settle`
     *("elimination_order", "elimination"),
     *("general_advance", "general_repeat"),  # the closed form's fallback
@@ -119,7 +144,6 @@ _FIRST_ROWS = (
     *COMPARTMENT_BLOCKS,
     *(
         "parameters",
-        "given_draws",
         "carried",
         "replicates",
         "subject_normals",
@@ -127,7 +151,7 @@ _FIRST_ROWS = (
         "residual_normals",
     ),
     *("matrix", "closed_form", "landmark_distances", "switch_values", "scratch", "stops"),
-    *("counters", "series", "infusions"),
+    *("series", "infusions"),
 )
 _SIZES = (
     "compartments",
@@ -142,23 +166,22 @@ _SIZES = (
     "subject_effects",
     "occasion_effects",  # of all blocks, each rounded up to a multiple of 4
     "residual_stride",  # normals set aside per sample: 0, 1, 2 or a multiple of 4
-    "groups",
 )
 _CHOICES = (
     *("has_source", "tracks_doses", "forward", "reads_time", "method", "tolerant"),
-    *("regrows", "has_roots", "settling"),
+    *("regrows", "has_roots", "settling", "takes_logarithms"),
 )
 _RUNNING = (
     *("seed", "residual_block", "series_count", "infusion_count", "flowing", "ladder_levels"),
-    *("restarted", "stiff_steps", "longest_span", "failed_record"),
-    *("ahead", "records", "record_number", "stop_count", "stops_used"),
+    *("restarted", "stiff_steps", "steps", "longest_span", "failed_record"),
+    *("ahead", "records", "record_number", "stop_count", "stops_passed", "stops_used"),
 )
 
 # One record that describes a compiled model, and holds the scalar state of a walk through it.
 MACHINE = np.dtype(
     [
         *[(name, "i8") for name in (*_ADDRESSES, *_FIRST_ROWS, *_SIZES, *_CHOICES, *_RUNNING)],
-        *[(name, "f8") for name in ("now", "least_result", "rtol", "atol", "peak_share")],
+        *[(name, "f8") for name in ("now", "rtol", "atol", "peak_share")],
         ("longest_step", "f8"),
     ]
 )
@@ -183,3 +206,4 @@ class Fault(IntEnum):
     CHATTERING = 14
     REMEMBERS_START = 15
     FASTER_THAN_CLOCK = 16
+    CLOSE_CALL = 17  # only in the screen, where any fault leaves the lane to the precise walk

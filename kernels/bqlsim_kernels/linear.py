@@ -8,21 +8,29 @@ ones are nothing special, and a compartmental system is solved by adding positiv
 Powers hold just the entries that a path through the compartments can fill, diagonal first.
 """
 
-from functools import cache
-from typing import Any
-
 import numpy as np
 
-from bqlsim_kernels.compilation import callback, inline, kernel
+from bqlsim_kernels.compilation import inline, kernel
 from bqlsim_kernels.layout import AMOUNTS, CYCLES, LADDER_LEVELS, LINEAR_VECTORS, STEP, Fault
-from bqlsim_kernels.memory import SOLVER_SIGNATURE, Machine, Rows, fail, integers_at
-from bqlsim_kernels.simd import Lanes, absolute, anywhere, floor, greater, splat, view, where
+from bqlsim_kernels.memory import Machine, Rows, fail, integers_at
+from bqlsim_kernels.simd import (
+    Lanes,
+    absolute,
+    anywhere,
+    by_precision,
+    floor,
+    greater,
+    recast,
+    splat,
+    where,
+)
 from bqlsim_kernels.sparse import product_entry
 
-_REACH, _DEGREE = 0.25, 10  # the series' error is under 0.25**11 / 11! = 6e-15
+_REACH = 0.25
+# Even. The series' error is under 0.25**11 / 11! = 6e-15, or 1e-8 in the screen.
+_DEGREE, _DEGREE_SINGLE = 10, 6
 # A system that has not settled after 2**40 doses is being drained by rounding error alone.
 _MOST_CYCLES = 2.0**40
-_EXPONENT_BITS = 0x7FF0000000000000
 
 # Scratch: the ladder's base step, the vectors, then the ladder.
 _RESULT, _TERM, _SPARE, _DIAGONAL_LESS_ONE = range(LINEAR_VECTORS)
@@ -40,12 +48,12 @@ def _rung(frame: Rows, machine: Machine, level: int) -> Rows:
 
 @inline
 def _power_of_two_below(x: Lanes) -> Lanes:
-    return view(view(x, np.int64) & _EXPONENT_BITS, np.float64)
+    return recast(recast(x) & recast(splat(np.inf)))  # which has all the exponent's bits
 
 
 @kernel
 def _short_step(frame: Rows, machine: Machine) -> Lanes:
-    indices, norm = integers_at(machine.rate_times_vector), splat(1e-100)
+    indices, norm = integers_at(machine.rate_times_vector), splat(by_precision(1e-100, 1e-20))
     for i in range(machine.states):
         row_sum = splat(0.0)
         for at in range(indices[i], indices[i + 1], 2):
@@ -61,7 +69,7 @@ def _start_ladder(frame: Rows, machine: Machine, base: Lanes) -> None:
     series, following = _rung(frame, machine, 0), _rung(frame, machine, 1)
     for entry in range(machine.matrix_entries):
         series[entry] = 0.0
-    for degree in range(_DEGREE, 0, -1):
+    for degree in range(by_precision(_DEGREE, _DEGREE_SINGLE), 0, -1):
         for i in range(states):
             series[i] += 1.0
         scale = base * (1.0 / degree)
@@ -100,7 +108,8 @@ def _integrate(frame: Rows, machine: Machine, vector: Rows, span: Lanes, out: Ro
     for i in range(machine.states):
         spare[i] = vector[i]
     series, following = spare, out
-    for degree in range(_DEGREE, 1, -1):  # an odd number of passes, which ends in `out`
+    # An odd number of passes, which ends in `out`.
+    for degree in range(by_precision(_DEGREE, _DEGREE_SINGLE), 1, -1):
         scale = span * (1.0 / degree)
         for i in range(machine.states):
             product = product_entry(machine.rate_times_vector, i, rates, series)
@@ -190,7 +199,7 @@ def _repeat(frame: Rows, machine: Machine) -> None:
         for i in range(states):
             total[i] = spare[i]
             spare[i] = product_entry(machine.power_times_vector, i, rung, term)
-            growing |= absolute(spare[i]) > 1e-16 * absolute(term[i])
+            growing |= absolute(spare[i]) > by_precision(1e-16, 3e-8) * absolute(term[i])
         settled = endless & ~growing
         for i in range(states):
             term[i] = where(summing, term[i] + spare[i], term[i])
@@ -203,7 +212,4 @@ def _repeat(frame: Rows, machine: Machine) -> None:
     machine.ladder_levels = 0
 
 
-@cache
-def solver() -> dict[str, Any]:
-    functions = {"prepare": _prepare, "advance": _advance, "repeat": _repeat}
-    return {name: callback(function, SOLVER_SIGNATURE) for name, function in functions.items()}
+SOLVER = {"prepare": _prepare, "advance": _advance, "repeat": _repeat}

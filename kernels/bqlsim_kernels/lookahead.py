@@ -6,12 +6,12 @@ calls hand them out. A lane takes the very steps that it would take one span at 
 """
 
 from bqlsim_kernels.compilation import inline, kernel
-from bqlsim_kernels.layout import AMOUNTS, FAULT, FAULTED, RECORD, STOP_ROWS, WIDTH
-from bqlsim_kernels.memory import Machine, Rows, numbers_at
+from bqlsim_kernels.layout import AMOUNTS, FAULT, FAULTED, RECORD, STOP_ROWS
+from bqlsim_kernels.memory import Machine, Rows, numbers_at, times
 from bqlsim_kernels.simd import anywhere, where
 from bqlsim_kernels.stepping import DONE, LEFT, NEXT_STOP, ORIGIN, STEPS
 
-_TIME, _FAULT = range(STOP_ROWS)  # a stop's rows, which its amounts follow
+_TIME, _FAULT = range(STOP_ROWS)  # a stop's rows, which its amounts follow; the time is one number
 _RECORD_STRIDE = RECORD.itemsize // 8
 
 
@@ -21,16 +21,21 @@ def _stop(frame: Rows, machine: Machine, number: int) -> Rows:
 
 
 @inline
+def _time_of(frame: Rows, machine: Machine, number: int) -> float:
+    return float(times(_stop(frame, machine, number))[_TIME, 0])
+
+
+@inline
 def plan(frame: Rows, machine: Machine) -> int:
     """Lay out the distinct times of the present record and those ahead; 0 if there is just one."""
-    times, stops = numbers_at(machine.records), 0  # a record starts with its time
+    records, stops = numbers_at(machine.records), 0  # a record starts with its time
     if machine.ahead and not machine.reads_time:
         for record in range(machine.ahead + 1):
-            time = times[(machine.record_number + record) * _RECORD_STRIDE]
-            if not stops or time > _stop(frame, machine, stops - 1)[_TIME, 0]:
-                _stop(frame, machine, stops)[_TIME, 0] = time
+            time = records[(machine.record_number + record) * _RECORD_STRIDE]
+            if not stops or time > _time_of(frame, machine, stops - 1):
+                times(_stop(frame, machine, stops))[_TIME, 0] = time
                 stops += 1
-    frame[machine.scratch + NEXT_STOP], machine.ahead = 0.0, 0
+    frame[machine.scratch + NEXT_STOP], machine.ahead, machine.stops_passed = 0.0, 0, 0
     return stops if stops > 1 else 0
 
 
@@ -38,18 +43,26 @@ def plan(frame: Rows, machine: Machine) -> int:
 def pass_stops(frame: Rows, machine: Machine, stops: int) -> None:
     """Send on each lane that has reached a stop."""
     own = frame + machine.scratch
-    for lane in range(WIDTH):
-        while own[LEFT, lane] <= 0 and own[NEXT_STOP, lane] < stops:
-            number = int(own[NEXT_STOP, lane])
-            stop = _stop(frame, machine, number)
-            stop[_FAULT, lane] = frame[FAULT, lane]
-            for i in range(machine.states):
-                stop[STOP_ROWS + i, lane] = frame[AMOUNTS + i, lane]
-            own[NEXT_STOP, lane], own[ORIGIN, lane] = number + 1, stop[_TIME, 0]
-            for row in range(DONE, STEPS + 1):
-                own[row, lane] = 0.0
-            if number + 1 < stops and frame[FAULT, lane] == 0:
-                own[LEFT, lane] = _stop(frame, machine, number + 1)[_TIME, 0] - stop[_TIME, 0]
+    for number in range(machine.stops_passed, stops):
+        is_waiting = (own[LEFT] <= 0) & (own[NEXT_STOP] < stops)
+        if not anywhere(is_waiting):
+            return
+        here, stop = is_waiting & (own[NEXT_STOP] == number), _stop(frame, machine, number)
+        if not anywhere(here):
+            continue
+        stop[_FAULT] = where(here, frame[FAULT], stop[_FAULT])
+        for i in range(machine.states):
+            stop[STOP_ROWS + i] = where(here, frame[AMOUNTS + i], stop[STOP_ROWS + i])
+        time = _time_of(frame, machine, number)
+        times(own)[ORIGIN] = where(here, time, times(own)[ORIGIN])
+        own[NEXT_STOP] = where(here, number + 1, own[NEXT_STOP])
+        for row in range(DONE, STEPS + 1):
+            own[row] = where(here, 0.0, own[row])
+        if number + 1 < stops:
+            span = _time_of(frame, machine, number + 1) - time
+            own[LEFT] = where(here & (frame[FAULT] == 0), span, own[LEFT])
+        if not anywhere(own[NEXT_STOP] <= number):
+            machine.stops_passed = number + 1
 
 
 @inline

@@ -13,9 +13,21 @@ from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from bqlsim_kernels.compilation import inline, kernel
-from bqlsim_kernels.layout import CLOCK, FAULT, FAULT_TIME, FAULTED, MACHINE, WIDTH
-from bqlsim_kernels.simd import REALS, Mask, anywhere, broadcast, llvm_intrinsic, primitive, where
+from bqlsim_kernels.layout import CLOCK, FAULT, FAULT_TIME, FAULTED, MACHINE, RECORD, Fault
+from bqlsim_kernels.simd import (
+    Lanes,
+    LanesType,
+    Mask,
+    absolute,
+    anywhere,
+    broadcast,
+    is_screen,
+    llvm_intrinsic,
+    primitive,
+    where,
+)
 
+Array: TypeAlias = Any
 Rows: TypeAlias = Any
 Pointer: TypeAlias = Any
 Machine: TypeAlias = Any  # one record of layout.MACHINE
@@ -23,75 +35,104 @@ Record: TypeAlias = Any  # one record of layout.RECORD
 
 
 class RowsType(types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__("rows")
+    def __init__(self, element: Any = None) -> None:
+        self.lanes = LanesType(element)
+        super().__init__(f"rows of {self.lanes}")
 
 
 @register_model(RowsType)
 class _RowsModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, rows: RowsType) -> None:
-        super().__init__(manager, rows, ir.DoubleType().as_pointer())
+        element = manager.lookup(rows.lanes.element).get_value_type()
+        super().__init__(manager, rows, element.as_pointer())
 
 
-ROWS, NUMBERS, INTEGERS = RowsType(), types.CPointer(types.float64), types.CPointer(types.int32)
+NUMBERS, INTEGERS = types.CPointer(types.float64), types.CPointer(types.int32)
+MACHINE_TYPE, RECORD_TYPE = numba.from_dtype(MACHINE), numba.from_dtype(RECORD)
 
-SOLVER_SIGNATURE = types.void(ROWS, numba.from_dtype(MACHINE))
-STAGE_SIGNATURE = types.void(ROWS, NUMBERS, ROWS)  # frame, the record's data, its normals
-EQUATION_SIGNATURE = types.void(ROWS, ROWS, ROWS)  # frame, amounts, output
+
+# The arguments of each kind of callback, in the precision that is being compiled.
+def solver_arguments() -> tuple[Any, ...]:
+    return RowsType(), MACHINE_TYPE
+
+
+def dosing_arguments() -> tuple[Any, ...]:
+    return RowsType(), MACHINE_TYPE, RECORD_TYPE
+
+
+def stage_arguments() -> tuple[Any, ...]:
+    """The frame, the record's data and its normals."""
+    return RowsType(), NUMBERS, RowsType()
+
+
+def equation_arguments() -> tuple[Any, ...]:
+    """The frame, the amounts and the output."""
+    return RowsType(), RowsType(), RowsType()
 
 
 def _locate(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any]:
     """The address that an index names, and the type that lies there."""
-    index_type, index = signature.args[1], arguments[1]
+    lanes, index_type, index = signature.args[0].lanes, signature.args[1], arguments[1]
     if isinstance(index_type, types.Integer):
         row = context.cast(builder, index, index_type, types.intp)
-        return builder.gep(arguments[0], [builder.mul(row, row.type(WIDTH))]), REALS
+        return builder.gep(arguments[0], [builder.mul(row, row.type(lanes.width))]), lanes
     row, lane = builder.extract_value(index, 0), builder.extract_value(index, 1)
-    offset = builder.add(builder.mul(row, row.type(WIDTH)), lane)
-    return builder.gep(arguments[0], [offset]), types.float64
+    offset = builder.add(builder.mul(row, row.type(lanes.width)), lane)
+    return builder.gep(arguments[0], [offset]), lanes.element
 
 
 def _type_of_item(rows: Any, index: Any) -> Any:
-    if rows != ROWS:
+    if not isinstance(rows, RowsType):
         return None
-    return REALS if isinstance(index, types.Integer) else types.float64
+    return rows.lanes if isinstance(index, types.Integer) else rows.lanes.element
 
 
 def _get_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     address, item = _locate(context, builder, signature, arguments)
     pointer = builder.bitcast(address, context.get_value_type(item).as_pointer())
-    return builder.load(pointer, align=8)
+    return builder.load(pointer, align=4)
 
 
 def _set_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     address, item = _locate(context, builder, signature, arguments)
-    convert = broadcast if item == REALS else type(context).cast
-    value = convert(context, builder, arguments[2], signature.args[2], item)
-    # Unfenced, `x[i] = where(mask, new, x[i])` becomes a masked store, which AMD runs very slowly.
-    value = llvm_intrinsic(builder, "arithmetic.fence", value) if item == REALS else value
-    builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=8)
+    if isinstance(item, LanesType):
+        value = broadcast(context, builder, arguments[2], signature.args[2], item)
+        # Unfenced, `x[i] = where(mask, new, x[i])` becomes a masked store: very slow on AMD.
+        value = llvm_intrinsic(builder, "arithmetic.fence", value)
+    else:
+        value = context.cast(builder, arguments[2], signature.args[2], item)
+    builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=4)
     return context.get_dummy_value()
 
 
 type_callable(operator.getitem)(lambda _: _type_of_item)
 type_callable(operator.setitem)(
-    lambda _: lambda rows, index, value: types.none if rows == ROWS else None
+    lambda _: lambda rows, index, value: types.none if isinstance(rows, RowsType) else None
 )
-type_callable(operator.add)(lambda _: lambda rows, offset: ROWS if rows == ROWS else None)
+type_callable(operator.add)(
+    lambda _: lambda rows, offset: rows if isinstance(rows, RowsType) else None
+)
 for _index in (types.Integer, types.BaseTuple):
     lower_builtin(operator.getitem, RowsType, _index)(_get_item)
     lower_builtin(operator.setitem, RowsType, _index, types.Any)(_set_item)
 lower_builtin(operator.add, RowsType, types.Integer)(lambda *emitting: _locate(*emitting)[0])
 
 
-def _pointer_to(target: Any) -> Any:
+def _pointer(typer: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(target))
+        cast = builder.bitcast if isinstance(signature.args[0], RowsType) else builder.inttoptr
+        return cast(arguments[0], context.get_value_type(signature.return_type))
 
-    return primitive(lambda address: target)(emit)
+    return primitive(typer)(emit)
 
 
-rows_at, numbers_at, integers_at = _pointer_to(ROWS), _pointer_to(NUMBERS), _pointer_to(INTEGERS)
+rows_at = _pointer(lambda address: RowsType())
+numbers_at, integers_at = _pointer(lambda address: NUMBERS), _pointer(lambda address: INTEGERS)
+# The same place, as rows of another type.
+times, words = (
+    _pointer(lambda rows: RowsType(types.float64)),
+    _pointer(lambda rows: RowsType(types.uint32)),
+)
 
 
 def _caller(typer: Any) -> Any:
@@ -106,6 +147,7 @@ def _caller(typer: Any) -> Any:
 
 # The model and its solver are reached through addresses, so the walk is compiled only once.
 call_solver = _caller(lambda address, frame, machine: types.none)
+call_dosing = _caller(lambda address, frame, machine, record: types.none)
 call_model = _caller(lambda address, frame, inputs, rows: types.none)
 
 
@@ -126,4 +168,17 @@ def _record_fault(frame: Rows, failed: Mask, fault: float) -> None:
     first = failed & (frame[FAULT] == 0)
     frame[FAULTED, 0] = 1.0
     frame[FAULT] = where(first, fault, frame[FAULT])
-    frame[FAULT_TIME] = where(first, frame[CLOCK], frame[FAULT_TIME])
+    times(frame)[FAULT_TIME] = where(first, times(frame)[CLOCK], times(frame)[FAULT_TIME])
+
+
+@inline
+def doubt(frame: Rows, doubtful: Mask) -> None:
+    """In the screen, leave these lanes to the precise walk."""
+    if is_screen():
+        fail(frame, doubtful, Fault.CLOSE_CALL.value)
+
+
+@inline
+def doubt_within(frame: Rows, gap: Lanes, margin: Lanes) -> None:
+    """Where the gap's sign decides something, and an error of this size could change it."""
+    doubt(frame, ~(absolute(gap) > margin))

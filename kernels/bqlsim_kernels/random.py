@@ -7,8 +7,8 @@ it depends on neither threads, chunks nor anything else that is simulated.
 import numpy as np
 
 from bqlsim_kernels.compilation import inline, kernel
-from bqlsim_kernels.memory import Rows
-from bqlsim_kernels.simd import Lanes, convert, sqrt, view
+from bqlsim_kernels.memory import Rows, words
+from bqlsim_kernels.simd import Lanes, convert, narrow, sqrt, view
 
 SUBJECT_EFFECTS, RESIDUALS, FIRST_OCCASION_BLOCK = 0, 1, 2  # purposes
 
@@ -24,18 +24,18 @@ def _multiply(word: Lanes, factor: int) -> tuple[Lanes, Lanes]:
 
 
 @inline
-def _round(words: Words, seed: int, number: int) -> Words:
-    a, b, c, d = words
+def _round(state: Words, seed: int, number: int) -> Words:
+    a, b, c, d = state
     low_key, high_key = seed + number * 0x9E3779B9, (seed >> 32) + number * 0xBB67AE85
     first, second = _multiply(a, 0xD2511F53), _multiply(c, 0xCD9E8D57)
     return second[0] ^ (b ^ low_key), second[1], first[0] ^ (d ^ high_key), first[1]
 
 
 @inline
-def _five_rounds(words: Words, seed: int, number: int) -> Words:
+def _five_rounds(state: Words, seed: int, number: int) -> Words:
     # Spelled out because LLVM does not unroll a loop this wide, and then spills its state.
-    words = _round(_round(_round(words, seed, number), seed, number + 1), seed, number + 2)
-    return _round(_round(words, seed, number + 3), seed, number + 4)
+    state = _round(_round(_round(state, seed, number), seed, number + 1), seed, number + 2)
+    return _round(_round(state, seed, number + 3), seed, number + 4)
 
 
 @inline
@@ -63,7 +63,7 @@ def box_muller(radial: Lanes, angular: Lanes) -> tuple[Lanes, Lanes]:
     cosine = ((-0.0204081584 * z + 0.253598571) * z - 1.23369701) * z + 0.999999972
     radius = view(view(radius, np.uint32) ^ (radial << 31), np.float32)
     first, second = (radius + radius) * sine * cosine, radius * (cosine * cosine - sine * sine)
-    return convert(first, np.float64), convert(second, np.float64)
+    return narrow(first), narrow(second)
 
 
 @kernel
@@ -72,9 +72,9 @@ def draw_normals(
 ) -> None:
     """Fill `count` rows, rounded up to a multiple of four, from `block` onwards.
 
-    `replicates` points at a row that holds each lane's replicate number as an integer's bits.
+    `replicates` points at a row that holds each lane's replicate number as a word.
     """
-    replicate = convert(view(replicates[0], np.uint64), np.uint32)
+    replicate = words(replicates)[0]
     zero = replicate & 0
     for row in range(0, count, 4):
         counter = (zero + subject, replicate, zero + (block + (row >> 2)), zero + purpose)

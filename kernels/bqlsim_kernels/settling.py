@@ -1,12 +1,9 @@
 """Steady state of a non-linear model: the regimen is repeated until the amounts settle."""
 
-from functools import cache
-from typing import Any
-
 import numpy as np
 
 from bqlsim_kernels import cycles
-from bqlsim_kernels.compilation import callback, inline, kernel
+from bqlsim_kernels.compilation import inline, kernel
 from bqlsim_kernels.layout import (
     AMOUNTS,
     CLOCK,
@@ -16,15 +13,17 @@ from bqlsim_kernels.layout import (
     WHOLE_HISTORY,
     Fault,
 )
-from bqlsim_kernels.memory import SOLVER_SIGNATURE, Machine, Rows, fail, is_interrupted
+from bqlsim_kernels.memory import Machine, Rows, fail, is_interrupted, times
 from bqlsim_kernels.simd import (
     Lanes,
     Mask,
     absolute,
     anywhere,
+    by_precision,
     floor,
     greater,
     lesser,
+    narrow,
     splat,
     where,
 )
@@ -44,7 +43,7 @@ def _measure_change(frame: Rows, machine: Machine) -> tuple[Lanes, Lanes, Mask]:
     relative test sooner or later, but their change never does.
     """
     change, largest = vector(frame, machine, CHANGE), vector(frame, machine, LARGEST_CHANGE)
-    size, overlap, before = splat(0.0), splat(0.0), splat(1e-100)
+    size, overlap, before = splat(0.0), splat(0.0), splat(by_precision(1e-100, 1e-30))
     died_down = size == 0
     for i in range(machine.states):
         x, tolerance = frame[AMOUNTS + i], absolute_tolerance(frame, machine, i)
@@ -77,7 +76,7 @@ def _run_cycle(frame: Rows, machine: Machine, cycle: cycles.Cycle, span: Lanes) 
     cycles.run(frame, machine, cycle, span)
 
 
-def _settle(frame: Rows, machine: Machine) -> None:
+def settle(frame: Rows, machine: Machine) -> None:
     for i in range(machine.states):
         frame[AMOUNTS + i] = frame[machine.initial + i]
         vector(frame, machine, CHANGE)[i], vector(frame, machine, LARGEST_CHANGE)[i] = 0.0, 0.0
@@ -99,11 +98,11 @@ def _give_regimen(frame: Rows, machine: Machine, end: Lanes, back: Lanes, most: 
     """Up to `end`, for `back` intervals. No lane has more than `most`."""
     cycle = cycles.stored_cycle(frame)
     if cycle.dose == 0:  # a constant infusion, or none: one long span
-        frame[CLOCK] = end - back * cycle.interval
+        times(frame)[CLOCK] = end - back * cycle.interval
         _run_cycle(frame, machine, cycle, back * cycle.interval)
         return
     for left in range(most, 0, -1):
-        frame[CLOCK] = end - left * cycle.interval
+        times(frame)[CLOCK] = end - left * cycle.interval
         _run_cycle(frame, machine, cycle, where(back >= left, cycle.interval, 0.0))
 
 
@@ -114,8 +113,8 @@ def _follow_history(frame: Rows, machine: Machine) -> None:
     A longer run that changes nothing would be no proof: a slow compartment may rest at its initial
     value through a quiet stretch. Negative times are tried last, as equations may not hold then.
     """
-    cycle, end = cycles.stored_cycle(frame), frame[CLOCK]
-    since_zero = floor(end / cycle.interval)
+    cycle, end = cycles.stored_cycle(frame), times(frame)[CLOCK]
+    since_zero = narrow(floor(end / cycle.interval))
     furthest = splat(2.0**_MOST_DOUBLINGS if cycle.dose == 0 else float(MAX_CYCLES))
     if machine.settling == HISTORY_SINCE_ZERO:
         furthest = lesser(since_zero, furthest)
@@ -136,19 +135,19 @@ def _follow_history(frame: Rows, machine: Machine) -> None:
         further = where(back < since_zero, lesser(2 * back, since_zero), 2 * back)
         further = where(back < furthest, lesser(further, furthest), further)
         back = where(settled | (frame[FAULT] != 0), 0.0, further)
-    frame[CLOCK] = end
+    times(frame)[CLOCK] = end
     fail(frame, remembers, Fault.REMEMBERS_START.value)
 
 
 @kernel
 def _repeat_interval(frame: Rows, machine: Machine) -> None:
-    cycle, start = cycles.stored_cycle(frame), frame[CLOCK]
+    cycle, start = cycles.stored_cycle(frame), times(frame)[CLOCK]
     endless = cycle.dose == 0  # a constant infusion, or none: follow it for ever longer spans
     span, earlier_ratio, slowest = cycle.interval, splat(0.0), splat(0.5)
     for number in range(_MOST_DOUBLINGS if endless else MAX_CYCLES):
         for i in range(machine.states):
             vector(frame, machine, PREVIOUS)[i] = frame[AMOUNTS + i]
-        frame[CLOCK] = start
+        times(frame)[CLOCK] = start
         _run_cycle(frame, machine, cycle, span)
         size, ratio, died_down = _measure_change(frame, machine)
 
@@ -167,8 +166,3 @@ def _repeat_interval(frame: Rows, machine: Machine) -> None:
             _leap(frame, machine, where(steady & (span > 0), ahead, 0.0))
         earlier_ratio = ratio
     fail(frame, span > 0, Fault.NO_STEADY_STATE.value)
-
-
-@cache
-def solver() -> dict[str, Any]:
-    return {"settle": callback(_settle, SOLVER_SIGNATURE)}

@@ -3,8 +3,8 @@
 Each operation on it is one LLVM vector instruction, so kernels read as scalar code and are
 vectorised on every processor. Numba's loop vectoriser cannot promise that: one library call,
 branch or possible overlap makes it give up in silence. A scalar operand is converted to the
-lanes' own element type, so 32-bit arithmetic stays 32-bit. Comparisons give masks, which
-combine with `&`, `|` and `~`.
+lanes' own element type, so 32-bit arithmetic stays 32-bit. Single precision beside double becomes
+double. Comparisons give masks, which combine with `&`, `|` and `~`.
 """
 
 import operator
@@ -16,26 +16,25 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from bqlsim_kernels.layout import WIDTH
+from bqlsim_kernels.compilation import precision
+from bqlsim_kernels.layout import SINGLE
 
 Lanes: TypeAlias = Any
 Mask: TypeAlias = Any
 
 
 class LanesType(types.Type):  # type: ignore[misc]
-    def __init__(self, element: Any) -> None:
-        self.element = element
-        super().__init__(f"lanes({element})")
+    def __init__(self, element: Any = None) -> None:
+        """As many as the precision that is being compiled has, and by default of its reals."""
+        self.element, self.width = element or getattr(types, precision().real), precision().width
+        super().__init__(f"lanes({self.element}, {self.width})")
 
 
 @register_model(LanesType)
 class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, lanes: LanesType) -> None:
         element = manager.lookup(lanes.element).get_value_type()
-        super().__init__(manager, lanes, ir.VectorType(element, WIDTH))
-
-
-REALS, MASK = LanesType(types.float64), LanesType(types.boolean)
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
 
 
 def primitive(typer: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -49,24 +48,59 @@ def primitive(typer: Callable[..., Any]) -> Callable[[Callable[..., Any]], Calla
     return register
 
 
+@primitive(lambda double, single: types.unliteral(double))
+def by_precision(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """by_precision(double, single): the one for the precision that is being compiled."""
+    which = int(precision() == SINGLE)
+    return context.cast(builder, arguments[which], signature.args[which], signature.return_type)
+
+
+@primitive(lambda: types.boolean)
+def is_screen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """is_screen(): whether this is the cheap pass, in single precision."""
+    return context.get_constant(types.boolean, precision() == SINGLE)
+
+
+@primitive(lambda: types.int64)
+def lane_count(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return context.get_constant(types.int64, precision().width)
+
+
 def broadcast(context: Any, builder: Any, value: Any, source: Any, target: LanesType) -> Any:
+    """A number, or lanes of any type, as lanes of this type."""
+    vector = context.get_value_type(target)
     if isinstance(source, LanesType):
-        return value
+        return _conversion(builder, source.element, target.element)(value, vector)
     element = context.cast(builder, value, source, target.element)
-    empty = context.get_value_type(target)(ir.Undefined)
-    first = builder.insert_element(empty, element, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, empty, ir.VectorType(cgutils.int32_t, WIDTH)(None))
+    first = builder.insert_element(vector(ir.Undefined), element, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, target.width)(None))
+
+
+def _conversion(builder: Any, source: Any, target: Any) -> Any:
+    if source == target:
+        return lambda value, _: value
+    widens = target.bitwidth > source.bitwidth
+    match isinstance(source, types.Float), isinstance(target, types.Float):
+        case True, True:
+            return builder.fpext if widens else builder.fptrunc
+        case False, True:
+            return builder.sitofp
+        case False, False:
+            return builder.zext if widens else builder.trunc
+    return builder.fptosi
 
 
 def _shared_type(*operands: Any) -> LanesType | None:
-    lanes = {operand for operand in operands if isinstance(operand, LanesType)}
-    return lanes.pop() if len(lanes) == 1 else None
+    elements = {operand.element for operand in operands if isinstance(operand, LanesType)}
+    if elements == {types.float32, types.float64}:
+        return LanesType(types.float64)
+    return LanesType(*elements) if len(elements) == 1 else None
 
 
 def _define_operator(functions: list[Any], emit: Callable[..., Any], result: Any = None) -> None:
     def typer(left: Any, right: Any) -> Any:
         shared = _shared_type(left, right)
-        return shared and (result or shared)
+        return shared and LanesType(result or shared.element)
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         shared = _shared_type(*signature.args)
@@ -125,7 +159,7 @@ for _name, _symbol in {
     "eq": "==",
     "ne": "!=",
 }.items():
-    _define_operator([getattr(operator, _name)], _comparison(_symbol), MASK)
+    _define_operator([getattr(operator, _name)], _comparison(_symbol), types.boolean)
 
 
 def _same_lanes(lanes: Any) -> Any:
@@ -140,7 +174,7 @@ for _function, _method in ((operator.neg, "fneg"), (operator.invert, "not_")):
 
 
 def llvm_intrinsic(builder: Any, name: str, value: Any) -> Any:
-    full_name = f"llvm.{name}.v{WIDTH}{value.type.element.intrinsic_name}"
+    full_name = f"llvm.{name}.v{value.type.count}{value.type.element.intrinsic_name}"
     shape = ir.FunctionType(value.type, [value.type])
     return builder.call(cgutils.get_or_insert_function(builder.module, shape, full_name), [value])
 
@@ -171,19 +205,24 @@ def _extreme(symbol: str) -> Callable[[Lanes, Lanes], Lanes]:
 lesser, greater = _extreme("<"), _extreme(">")
 
 
-@primitive(lambda value: REALS)
-def splat(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """splat(number): that number in every lane."""
-    return broadcast(context, builder, arguments[0], signature.args[0], REALS)
+def _converter(typer: Callable[..., Any]) -> Callable[..., Lanes]:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return broadcast(context, builder, arguments[0], signature.args[0], signature.return_type)
+
+    return primitive(typer)(emit)
 
 
-@primitive(lambda: REALS)
-def lane_numbers(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """lane_numbers(): 0, 1, 2 and so on."""
-    return context.get_value_type(REALS)([float(lane) for lane in range(WIDTH)])
+def _lanes_of(lanes: Any, element: Any) -> LanesType:
+    return LanesType(element.instance_type)
 
 
-@primitive(lambda mask, chosen, other: _shared_type(chosen, other) or REALS)
+# Each takes a number, which it puts in every lane, or lanes.
+splat = narrow = _converter(lambda value: LanesType())  # in the precision that is being compiled
+wide = _converter(lambda value: LanesType(types.float64))  # as times are
+convert = _converter(_lanes_of)  # convert(lanes, np.float32): the nearest values; integers wrap
+
+
+@primitive(lambda mask, chosen, other: _shared_type(chosen, other) or LanesType())
 def where(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """where(mask, chosen, other): lane by lane, as in NumPy."""
     chosen, other = (
@@ -194,21 +233,29 @@ def where(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 
 @primitive(lambda mask: types.int64)
-def count(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """count(mask): in how many lanes it holds."""
-    bits = builder.bitcast(arguments[0], ir.IntType(WIDTH))
-    return builder.zext(builder.ctpop(bits), ir.IntType(64))
+def bits_of(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """bits_of(mask): an integer whose lowest bit is the first lane."""
+    bits = builder.bitcast(arguments[0], ir.IntType(signature.args[0].width))
+    return builder.zext(bits, ir.IntType(64))
+
+
+@primitive(lambda bits: LanesType(types.boolean))
+def mask_of(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """mask_of(integer): its lowest bits, as a mask."""
+    bits = builder.trunc(arguments[0], ir.IntType(signature.return_type.width))
+    return builder.bitcast(bits, context.get_value_type(signature.return_type))
+
+
+@primitive(lambda bits: types.int64)
+def bit_count(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.ctpop(context.cast(builder, arguments[0], signature.args[0], types.int64))
 
 
 @primitive(lambda mask: types.boolean)
 def anywhere(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """anywhere(mask): whether it holds in some lane."""
-    bits = builder.bitcast(arguments[0], ir.IntType(WIDTH))
+    bits = builder.bitcast(arguments[0], ir.IntType(signature.args[0].width))
     return builder.icmp_unsigned("!=", bits, bits.type(0))
-
-
-def _lanes_of(lanes: Any, element: Any) -> LanesType:
-    return LanesType(element.instance_type)
 
 
 @primitive(_lanes_of)
@@ -217,30 +264,36 @@ def view(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
 
 
-@primitive(_lanes_of)
-def convert(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """convert(lanes, np.float32): the nearest values of another type; integers wrap."""
-    source, target = signature.args[0].element, signature.return_type.element
-    widens = target.bitwidth > source.bitwidth
-    match isinstance(source, types.Float), isinstance(target, types.Float):
-        case True, True:
-            instruction = builder.fpext if widens else builder.fptrunc
-        case False, True:
-            instruction = builder.sitofp
-        case False, False:
-            instruction = builder.zext if widens else builder.trunc
-        case _:
-            instruction = builder.fptosi
-    return instruction(arguments[0], context.get_value_type(signature.return_type))
+_TWINS = {types.float64: types.int64, types.float32: types.int32}
+_TWINS |= {integer: real for real, integer in _TWINS.items()}
+
+
+@primitive(lambda lanes: LanesType(_TWINS[lanes.element]))
+def recast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """recast(lanes): the bits of reals as signed integers, or the other way round."""
+    return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
+
+
+@primitive(lambda x, coefficients: x)
+def polynomial(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """polynomial(x, coefficients), the highest first. Horner's rule keeps few values live."""
+    x, total = arguments[0], None
+    for number in cgutils.unpack_tuple(builder, arguments[1]):
+        term = broadcast(context, builder, number, types.float64, signature.return_type)
+        if total is not None:
+            product = builder.fmul(total, x, flags=["contract"])
+            term = builder.fadd(product, term, flags=["contract"])
+        total = term
+    return total
 
 
 def lane_by_lane(scalar_function: Callable[[float], float]) -> Callable[[Lanes], Lanes]:
     """Apply a function of `math` to each lane in turn: for those too rare to vectorise."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        scalar = context.get_function(scalar_function, types.float64(types.float64))
-        result = arguments[0]
-        for lane in map(cgutils.int32_t, range(WIDTH)):
+        lanes, result = signature.return_type, arguments[0]
+        scalar = context.get_function(scalar_function, lanes.element(lanes.element))
+        for lane in map(cgutils.int32_t, range(lanes.width)):
             value = scalar(builder, [builder.extract_element(arguments[0], lane)])
             result = builder.insert_element(result, value, lane)
         return result

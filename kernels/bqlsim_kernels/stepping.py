@@ -3,14 +3,16 @@
 import numpy as np
 
 from bqlsim_kernels.compilation import inline
-from bqlsim_kernels.layout import ODE_ROWS, ODE_VECTORS, ROOT_SLACK, STAGE_TIME
-from bqlsim_kernels.memory import Machine, Rows, call_model
-from bqlsim_kernels.simd import Lanes, absolute, lesser, splat, where
+from bqlsim_kernels.layout import ODE_ROWS, ODE_VECTORS, ROOT_SLACK, ROWS_PER_TIME, STAGE_TIME
+from bqlsim_kernels.memory import Machine, Rows, call_model, times
+from bqlsim_kernels.simd import Lanes, absolute, by_precision, greater, lesser, narrow, splat, where
 
-# Rows at the start of the solver's scratch.
+# The solver's scratch starts with two times: those at which the span and the step start.
+ORIGIN, START = range(2)
 (
-    ORIGIN,  # the time at which the span to cover starts
-    START,  # the time at which the step starts
+    ELAPSED,  # the largest time from which the step's start is reckoned, which sets its rounding
+    SHORTEST,  # the shortest step that the clock can tell
+    INSET,  # how far inside the step its first and last stages lie
     SIZE,  # of the step being tried: zero in a lane that sits it out
     INVERSE_SIZE,
     LEFT,  # of the span
@@ -27,7 +29,7 @@ from bqlsim_kernels.simd import Lanes, absolute, lesser, splat, where
     IS_STIFF,
     JOLTED,  # whether the slopes have jumped since the last step, as at a dose
     LARGEST,  # the largest amount so far in any compartment
-) = range(ODE_ROWS)
+) = range(2 * ROWS_PER_TIME, ODE_ROWS)
 
 # Vectors with a row per state. A method fills TRIAL and ERROR, and TRIAL_SLOPE in passing.
 TRIAL, ERROR, PEAK, BORROWS, SHARE, PREVIOUS, CHANGE, LARGEST_CHANGE, SLOPE = range(9)
@@ -46,16 +48,35 @@ def vector(frame: Rows, machine: Machine, which: int) -> Rows:
 @inline
 def resolution(time: Lanes) -> Lanes:
     """A few units in the last place of a time."""
-    return 1e-15 * absolute(time) + 1e-100
+    return by_precision(1e-15, 4e-7) * time + by_precision(1e-100, 1e-30)
+
+
+@inline
+def start_step(frame: Rows, machine: Machine) -> None:
+    """The clock is double in both precisions, but what is DONE of the span is not."""
+    own = frame + machine.scratch
+    own[ELAPSED] = own[DONE]
+    if machine.reads_time:
+        times(own)[START] = start = times(own)[ORIGIN] + own[DONE]
+        own[ELAPSED] = greater(narrow(absolute(start)) * by_precision(1.0, 2.0**-29), own[DONE])
+    own[SHORTEST] = resolution(own[ELAPSED])
+
+
+@inline
+def set_size(frame: Rows, machine: Machine, size: Lanes) -> None:
+    own = frame + machine.scratch
+    own[SIZE] = size
+    if machine.reads_time:
+        own[INSET] = lesser(resolution(own[ELAPSED] + size), 0.25 * size)
 
 
 @inline
 def set_stage_time(frame: Rows, machine: Machine, fraction: float) -> None:
     """Stay just inside the step, so that a branch at either end is read from the right side."""
     if machine.reads_time:
-        start, size = frame[machine.scratch + START], frame[machine.scratch + SIZE]
-        margin = lesser(resolution(absolute(start) + size), 0.25 * size)
-        frame[STAGE_TIME] = start + (fraction * size + (1 - 2 * fraction) * margin)
+        own = frame + machine.scratch
+        offset = fraction * own[SIZE] + (1 - 2 * fraction) * own[INSET]
+        times(frame)[STAGE_TIME] = times(own)[START] + offset
 
 
 @inline

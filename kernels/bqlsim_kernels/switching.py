@@ -16,6 +16,7 @@ from bqlsim_kernels.stepping import (
     DONE,
     INCREMENTS,
     LEFT,
+    SHORTEST,
     SIZE,
     SLOPE,
     TRIAL,
@@ -49,7 +50,7 @@ def _time_to_zero(value: Lanes, slope: Lanes) -> Lanes:
 
 
 @kernel
-def locate(frame: Rows, machine: Machine, error: Lanes, shortest: Lanes) -> Lanes:
+def locate(frame: Rows, machine: Machine, error: Lanes) -> Lanes:
     """Return the trial's error as the switches judge it, and aim the next step."""
     own, before = frame + machine.scratch, frame + machine.switch_values
     after, size = before + SWITCH_ROWS * machine.switch_count, own[SIZE]
@@ -81,7 +82,7 @@ def locate(frame: Rows, machine: Machine, error: Lanes, shortest: Lanes) -> Lane
         crossed, passed = crossed | crosses, passed | passes
 
     tiny = _CROSSING_SHARE * machine.rtol * (own[DONE] + own[LEFT])
-    tiny = greater(where(at_pole, 0.0, tiny), 4 * shortest)
+    tiny = greater(where(at_pole, 0.0, tiny), 4 * own[SHORTEST])
     is_tiny, missed = size <= 1.01 * tiny, passed & (size > 1.01 * tiny)
     error = where(crossed & is_tiny & (error == error), 0.01, error)
     error = where(missed, greater(2.0, error), error)

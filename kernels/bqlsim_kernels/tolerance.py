@@ -4,7 +4,7 @@ import numpy as np
 
 from bqlsim_kernels.compilation import inline, kernel
 from bqlsim_kernels.layout import AMOUNTS, LARGEST_DOSE, ORDINARY, REGROWS
-from bqlsim_kernels.memory import Machine, Rows
+from bqlsim_kernels.memory import Machine, Rows, doubt
 from bqlsim_kernels.simd import Lanes, absolute, greater, lesser, splat, where
 from bqlsim_kernels.stepping import (
     BORROWS,
@@ -14,17 +14,17 @@ from bqlsim_kernels.stepping import (
     MOVEMENT,
     PEAK,
     SHARE,
+    SHORTEST,
     SIZE,
-    START,
     STIFFNESS,
     TRIAL,
     TRIAL_SLOPE,
-    resolution,
     vector,
 )
 
 # Of the largest amount anywhere, as the peak of a compartment that starts empty.
 _BORROWED, _BORROWED_TO_GROW = 1e-6, 1e-15
+_NEAR_UNDERFLOW = 1e6  # times `atol`, which the screen has far sooner than the precise walk
 _TRACE = 0.5  # of the absolute tolerance
 
 
@@ -88,6 +88,7 @@ def hold_above_underflow(frame: Rows, machine: Machine) -> None:
     trial = vector(frame, machine, TRIAL)
     for i in range(machine.states):
         if frame[machine.growth + i, 0] == REGROWS:
+            doubt(frame, trial[i] < lesser(frame[AMOUNTS + i], _NEAR_UNDERFLOW * machine.atol))
             least = lesser(frame[AMOUNTS + i], machine.atol)
             trial[i] = where((trial[i] >= 0) & (trial[i] < least), least, trial[i])
 
@@ -121,7 +122,7 @@ def judge(frame: Rows, machine: Machine, rtol: float, stiff: bool) -> tuple[Lane
         size = greater(absolute(x[i]), absolute(trial[i]))
         allowed = absolute_tolerance(frame, machine, i) + rtol * size
         if machine.reads_time:  # no step can be more accurate than the clock is
-            allowed += resolution(own[START]) * absolute(slope[i])
+            allowed += own[SHORTEST] * absolute(slope[i])
         weight = 1.0 / allowed
         ratio = absolute(vector(frame, machine, ERROR)[i]) * weight
         worst, change = greater(ratio, worst), greater(absolute(trial[i] - x[i]) * weight, change)

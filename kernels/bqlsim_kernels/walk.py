@@ -1,46 +1,46 @@
-"""The fused pass: draw the effects, follow each subject's records, observe and count."""
+"""The fused pass: draw the effects, follow each subject's records, observe and compare."""
 
-from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 from numba import types
 
 from bqlsim_kernels import dosing, infusions, random
-from bqlsim_kernels.compilation import entry_point, inline, kernel
+from bqlsim_kernels.compilation import inline, kernel, precision
 from bqlsim_kernels.layout import (
     ALIGNMENT,
     DOSE,
     FAULT,
     FAULTED,
     LEAST_RATE,
-    MACHINE,
+    MARGIN,
     OBSERVE,
-    RECORD,
+    ON_LOG_SCALE,
     RESET,
     SWITCH_OFF,
     UPDATE_AFTER,
     UPDATE_BEFORE,
-    WIDTH,
     Fault,
     Y,
 )
 from bqlsim_kernels.memory import (
+    MACHINE_TYPE,
+    RECORD_TYPE,
+    Array,
     Machine,
     Pointer,
     Record,
     Rows,
+    call_dosing,
     call_model,
     call_solver,
     fail,
     is_interrupted,
     numbers_at,
     rows_at,
+    words,
 )
-from bqlsim_kernels.simd import anywhere, convert, count, lane_numbers, lesser, view, where
-
-Array = Any
+from bqlsim_kernels.simd import absolute, anywhere, bits_of, is_screen, lane_count, where
 
 
 @kernel
@@ -65,8 +65,8 @@ def _take_given(
     frame: Rows, machine: Machine, row: int, rows: int, own: Array, column: int
 ) -> None:
     """Read normals from the subject's own table in place of drawing them."""
-    for lane in range(WIDTH):
-        draw = int(frame[machine.given_draws, lane])
+    for lane in range(lane_count()):
+        draw = words(frame + machine.replicates)[0, lane] % np.uint32(len(own))
         for i in range(rows):
             frame[row + i, lane] = own[draw, column + i]
 
@@ -97,35 +97,31 @@ def _observe(frame: Rows, machine: Machine, record: Record, data: Pointer, subje
         _draw(frame, machine, normals, stride, subject, random.RESIDUALS, address >> 2)
     call_model(machine.observation, frame, data, frame + (normals + (address & 3)))
     # Minus infinity is the logarithm of a zero prediction. On a plain scale it is an overflow.
-    valid = (frame[Y] < np.inf) & (frame[Y] >= machine.least_result)
+    valid = (frame[Y] if machine.takes_logarithms else absolute(frame[Y])) < np.inf
     fail(frame, ~valid, Fault.NOT_A_NUMBER.value)
 
 
 @kernel
-def _count_failed(frame: Rows, machine: Machine, group: int) -> None:
+def _failed_lanes(frame: Rows) -> int:
     """A failed sample has no value. A fault in its own arithmetic spares the later samples."""
     failed = frame[FAULT] != 0
     frame[Y] = where(failed, np.nan, frame[Y])
-    if group >= 0:
-        frame[machine.counters + machine.groups + group] += where(failed, 1.0, 0.0)
     frame[FAULT] = where(frame[FAULT] == Fault.NOT_A_NUMBER.value, 0.0, frame[FAULT])
+    return int(bits_of(failed))
 
 
 @inline
 def _start_tile(
-    frame: Rows, machine: Machine, parameters: Array, draws: int, first: int, last: int
+    frame: Rows, machine: Machine, parameters: Array, replicates: Array, is_first: bool
 ) -> None:
-    # Spare lanes repeat the last replicate, so they cannot fail on their own.
-    replicates = convert(lesser(lane_numbers() + first, last), np.int64)
-    frame[machine.replicates] = view(replicates, np.float64)
-    for lane in range(WIDTH):
-        replicate = min(first + lane, last)
-        frame[machine.given_draws, lane] = replicate % max(draws, 1)
-        for column in range(parameters.shape[1]):
-            frame[machine.parameters + column, lane] = parameters[
-                replicate % len(parameters), column
-            ]
-    call_model(machine.setup, frame, numbers_at(0), frame)
+    for lane in range(lane_count()):
+        words(frame + machine.replicates)[0, lane] = replicates[lane]
+    if is_first or len(parameters) > 1:
+        for lane in range(lane_count()):
+            row = replicates[lane] % len(parameters)
+            for column in range(parameters.shape[1]):
+                frame[machine.parameters + column, lane] = parameters[row, column]
+        call_model(machine.setup, frame, numbers_at(0), frame)
 
 
 @inline
@@ -148,7 +144,36 @@ def _must_stop(frame: Rows, machine: Machine) -> bool:
     return bool(is_bad_input or not machine.tolerant)
 
 
-def _walk(
+@inline
+def _follow(
+    frame: Rows,
+    machine: Machine,
+    subject: int,
+    record: Record,
+    data: Pointer,
+    occasions: Array,
+    occasion_sizes: Array,
+    given: Array,
+) -> None:
+    """Bring the subject to this record, and give its dose."""
+    flags = record.flags
+    if flags & RESET:
+        dosing.restart(frame, machine, record.time)
+    if flags & UPDATE_BEFORE:
+        _draw_occasions(frame, machine, subject, occasions, occasion_sizes, given)
+        _update(frame, machine, data)
+    if flags & RESET:
+        dosing.set_initial_amounts(frame, machine)
+    else:
+        dosing.run_until(frame, machine, record)
+    if flags & UPDATE_AFTER:
+        _draw_occasions(frame, machine, subject, occasions, occasion_sizes, given)
+        _update(frame, machine, data)
+    if flags & DOSE:
+        dosing.give(frame, machine, record)
+
+
+def walk(
     machines: Array,
     memory: Array,
     interruption: Array,
@@ -160,13 +185,15 @@ def _walk(
     data: Array,
     occasions: Array,
     occasion_sizes: Array,
-    first: int,
-    replicates: int,
-    counts: Array,
-    tallies: Array,
+    limits: Array,
+    replicates: Array,
+    tasks: Array,
+    below: Array,
+    failed: Array,
+    doubts: Array,
     values: Array,
-) -> int:
-    """Simulate `replicates` replicates from number `first`; return how many were finished.
+) -> bool:
+    """Simulate any list of tiles, in either precision. Returns whether it finished.
 
     memory: room for the aligned frame, whose leading rows take the `constants`.
     interruption: one number, which another thread sets to stop the walk.
@@ -174,82 +201,61 @@ def _walk(
     given: subjects x draws x normals, taken likewise in place of random ones. May be empty.
     starts: each subject's first record, then the number of records.
     data: records x the values that the model derives from the study's columns.
-    counts (out): replicates x groups, followed if `tolerant` by the failed samples in each.
-    tallies (added to): per observed record, the replicates in which it was BQL.
-    values (out): tiles x observed records x WIDTH. Left alone if empty, as are the tallies.
+    limits: one for each sample, which is an observed record.
+    replicates: tiles x lanes. Spare lanes repeat another, so they cannot fail on their own.
+    tasks: for each tile its first subject, the one after its last, and a place in the outputs.
+    below (out): at that place plus the sample's number, a bit for each lane that is BQL.
+    failed (out): likewise, if `tolerant`. It must start as zeros.
+    doubts (out): from the screen, tiles x subjects: a bit for each lane that needs confirming.
+    values (out): a row at each place. Left alone if empty.
 
-    Otherwise a fault stops the walk at once, with the frame as it was and `failed_record` set.
+    A fault stops a precise walk that is not `tolerant`, with the frame as it was and
+    `failed_record` set.
     """
     address = np.int64(memory.ctypes.data)
     machine, frame = machines[0], rows_at(address + -address % ALIGNMENT)
     machine.interruption, machine.records = interruption.ctypes.data, records.ctypes.data
     for row in range(len(constants)):
         frame[row] = constants[row]
-    for done in range(0, replicates, WIDTH):
-        lanes = min(WIDTH, replicates - done)
-        in_use = lane_numbers() < lanes
-        tile_values = rows_at(values.ctypes.data) + done // WIDTH * values.shape[1]
-        _start_tile(
-            frame, machine, parameters, given.shape[1], first + done, first + replicates - 1
-        )
-        for column in range(counts.shape[1]):
-            frame[machine.counters + column] = 0.0
-        for subject in range(len(starts) - 1):
+    for tile in range(len(tasks)):
+        _start_tile(frame, machine, parameters, replicates[tile], tile == 0)
+        for subject in range(tasks[tile, 0], tasks[tile, 1]):
             if is_interrupted(machine):
-                return done
+                return False
             _start_subject(frame, machine, subject, given)
+            close_calls = 0
             for index in range(starts[subject], starts[subject + 1]):
                 record = records[index]
-                flags = record.flags
-                row_data = numbers_at(data.ctypes.data + index * data.strides[0])
-                if flags & RESET:
-                    dosing.restart(frame, machine, record.time)
-                if flags & UPDATE_BEFORE:
-                    _draw_occasions(
-                        frame, machine, subject, occasions[index], occasion_sizes, given
-                    )
-                    _update(frame, machine, row_data)
-                if flags & RESET:
-                    dosing.set_initial_amounts(frame, machine)
-                else:
-                    dosing.run_until(frame, machine, record)
-                if flags & UPDATE_AFTER:
-                    _draw_occasions(
-                        frame, machine, subject, occasions[index], occasion_sizes, given
-                    )
-                    _update(frame, machine, row_data)
-                if flags & DOSE:
-                    dosing.give(frame, machine, record)
-                if flags & OBSERVE:
-                    _observe(frame, machine, record, row_data, subject)
-                    if frame[FAULTED, 0] and machine.tolerant:
-                        _count_failed(frame, machine, record.group)
-                    below = frame[Y] < record.lower
-                    if record.group >= 0:
-                        frame[machine.counters + record.group] += where(below, 1.0, 0.0)
-                    if len(tallies):
-                        tallies[record.sample] += count(below & in_use)
+                own = numbers_at(data.ctypes.data + index * data.strides[0])
+                _follow(
+                    frame, machine, subject, record, own, occasions[index], occasion_sizes, given
+                )
+                if record.flags & OBSERVE:
+                    _observe(frame, machine, record, own, subject)
+                    limit, place = limits[record.sample], tasks[tile, 2] + record.sample
+                    if is_screen():
+                        scale = 1.0 if record.flags & ON_LOG_SCALE else abs(limit)
+                        close_calls |= bits_of(absolute(frame[Y] - limit) <= frame[MARGIN] * scale)
+                    elif frame[FAULTED, 0] and machine.tolerant:
+                        failed[place] = _failed_lanes(frame)
+                    below[place] = bits_of(frame[Y] < limit)
                     if len(values):
-                        tile_values[record.sample] = frame[Y]
-                if flags & SWITCH_OFF:
-                    dosing.switch_off(frame, machine, record.compartment)
-                if frame[FAULTED, 0] and _must_stop(frame, machine):
+                        rows_at(values.ctypes.data)[place] = frame[Y]
+                if record.flags & SWITCH_OFF:
+                    call_dosing(machine.switch_off, frame, machine, record)
+                if not is_screen() and frame[FAULTED, 0] and _must_stop(frame, machine):
                     machine.failed_record = index
-                    return done
-        for group in range(counts.shape[1]):
-            for lane in range(lanes):
-                counts[done + lane, group] = frame[machine.counters + group, lane]
-    return replicates
+                    return False
+            if is_screen():
+                doubts[tile, subject] = close_calls | bits_of(frame[FAULT] != 0)
+    return True
 
 
-@cache
-def walk() -> Any:
-    """The compiled walk, which serves every model."""
-    f8, i4, i8 = types.float64, types.int32, types.int64
-    arguments = (
-        *(numba.from_dtype(MACHINE)[::1], f8[::1], i4[::1]),
+def walk_arguments() -> tuple[Any, ...]:
+    f8, i4, i8, u4 = types.float64, types.int32, types.int64, types.uint32
+    return (
+        *(MACHINE_TYPE[::1], f8[::1], i4[::1]),
         *(f8[::1], f8[:, ::1], types.float32[:, :, ::1], i8[::1]),
-        *(numba.from_dtype(RECORD)[::1], f8[:, ::1], i4[:, ::1], i8[::1], i8, i8),
-        *(i4[:, ::1], i8[::1], f8[:, :, ::1]),
+        *(RECORD_TYPE[::1], f8[:, ::1], i4[:, ::1], i8[::1], f8[::1], u4[:, ::1], i8[:, ::1]),
+        *(u4[::1], u4[::1], u4[:, ::1], getattr(types, precision().real)[:, ::1]),
     )
-    return entry_point(_walk, i8(*arguments))

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from bqlsim.base.errors import InputError
 from bqlsim.base.files import write_atomically
+from bqlsim.engine.job import Screening
 from bqlsim.replicates.reference import Batch
 
 _NAME = re.compile(r"(\d{10})-(\d{10})-([0-9a-f]{8})\.arrow")
@@ -47,7 +48,8 @@ class ChunkFile:
         }
         metadata = table.schema.metadata
         tallies = np.frombuffer(base64.b64decode(metadata[b"tallies"]), "<u4").astype(np.int64)
-        return Batch(measures, tallies, metadata[b"solver"].decode())
+        screening = Screening(*map(int, metadata.get(b"screening", b"").split()))
+        return Batch(measures, tallies, metadata[b"solver"].decode(), screening)
 
 
 def list_chunks(folder: Path) -> list[ChunkFile]:
@@ -66,7 +68,10 @@ def write_chunk(folder: Path, first: int, batch: Batch) -> ChunkFile:
     for name, array in batch.measures.items():
         columns[name] = pa.FixedSizeListArray.from_arrays(array.ravel(), array.shape[1])
     tallies = base64.b64encode(batch.tallies.astype("<u4").tobytes())
-    table = pa.record_batch(columns, metadata={"tallies": tallies, "solver": batch.solver})
+    metadata = {"tallies": tallies, "solver": batch.solver}
+    if batch.screening.replicates:
+        metadata["screening"] = " ".join(map(str, batch.screening))
+    table = pa.record_batch(columns, metadata=metadata)
     with pa.ipc.new_file(sink := pa.BufferOutputStream(), table.schema) as writer:
         writer.write(table)
     content, stop = sink.getvalue().to_pybytes(), first + len(batch)

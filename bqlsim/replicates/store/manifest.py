@@ -51,6 +51,16 @@ def stored_seed(out: Path) -> int | None:
         return None
 
 
+def screen_has_disagreed(out: Path, fingerprint: str) -> bool:
+    """In an earlier part of this very run."""
+    try:
+        manifest = read_manifest(out) or {}
+        is_same = manifest["fingerprint"] == fingerprint
+        return bool(is_same and manifest["provenance"]["screen_disagreed"])
+    except (InputError, KeyError, TypeError):
+        return False
+
+
 def output_folder(path: Path) -> Path:
     """The folder around `reference`, given either of them."""
     path = path.absolute()

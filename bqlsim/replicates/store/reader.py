@@ -6,6 +6,7 @@ from pathlib import Path
 from bqlsim.base.errors import InputError
 from bqlsim.base.notes import Note
 from bqlsim.replicates.reference import Batch, Reference
+from bqlsim.replicates.remarks import screening_notes
 from bqlsim.replicates.source import Description, Finished
 from bqlsim.replicates.store.chunks import ChunkFile, latest_chunks
 from bqlsim.replicates.store.manifest import (
@@ -51,8 +52,10 @@ def stored(path: Path) -> Finished:
 def _cut_short(description: Description, reference: Reference) -> Description:
     made, stop = description.provenance, reference.replicates
     note = f"The run stopped early, after {stop:,} replicates. The same check again resumes it."
+    confirmed = reference.screening.precise_share(stop)
     return description.with_provenance(
         solver=reference.solver,
-        notes=(*made.notes, Note(note)),
+        confirmed=confirmed,
+        notes=(*made.notes, *(() if made.confirmed else screening_notes(confirmed)), Note(note)),
         parameter_draws=made.parameter_draws and min(made.parameter_draws, stop),
     )

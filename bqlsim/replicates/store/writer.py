@@ -74,6 +74,8 @@ class _Writer:
         self._claim(overwrite)
         self.chunks = latest_chunks(self._folder / CHUNKS) if self._is_same else {}
         self._check_chunks()
+        if not source.keeps_screened:
+            self._drop_screened()
 
     def _claim(self, overwrite: bool) -> None:
         paths = [self._folder / name for name in (MANIFEST, *TABLES, _LEDGER)]
@@ -105,6 +107,13 @@ class _Writer:
             )
         for chunk in self.chunks.values():
             chunk.content()  # so that damage shows before the run, not after it
+
+    def _drop_screened(self) -> None:
+        precise = {n: x for n, x in self.chunks.items() if not x.read().screening.replicates}
+        if len(precise) < len(self.chunks):
+            self.chunks, self._previous = precise, {}
+            if self._description.provenance.screen_disagreed:
+                self._begin()  # at once, so that no crash leaves those chunks in use
 
     def add(self, first: int, batch: Batch) -> None:
         """Store a whole chunk, or the rest of one, in place of its shorter self."""
