@@ -23,7 +23,7 @@ def folder(tmp_path, monkeypatch):
 
 def was_cached():
     """Builds and calls a kernel, as a new process would."""
-    function = compilation.load_generated(SOURCE).fill
+    function = compilation.load_generated(SOURCE, {}).fill
     compiled = compilation.callback.__wrapped__(function, memory.stage_arguments, DOUBLE)
     frame = np.zeros(WIDTH)
     ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(compiled.address)(frame.ctypes.data, 0, 0)

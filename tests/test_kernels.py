@@ -10,6 +10,7 @@ from scipy import stats
 from bqlsim.engine.program import program_for
 from bqlsim_kernels import closed_form, compilation, elementary, memory, random
 from bqlsim_kernels.compilation import inline
+from bqlsim_kernels.language import NAMES
 from bqlsim_kernels.layout import DOUBLE, SINGLE, WIDTH
 from bqlsim_kernels.memory import rows_at
 from bqlsim_kernels.simd import convert, lane_count, view
@@ -112,10 +113,13 @@ def test_normals_are_independent_between_addresses():
 def test_hot_code_is_vectorised(precision):
     if "avx2" not in numba.core.codegen.get_host_cpu_features().replace("-avx2", ""):
         pytest.skip("reads x86 assembly")
-    generated = compilation.load_generated(program_for(workload("oral1")[0]).code.source)
+    generated = compilation.load_generated(
+        program_for(workload("saturable")[0]).code.source, NAMES
+    ).KERNELS
     for function, arguments in [
-        (generated.subject, memory.stage_arguments),
-        (generated.observation, memory.stage_arguments),
+        (generated["subject"], memory.stage_arguments),
+        (generated["explicit_step"], memory.step_arguments),
+        (generated["observation"], memory.stage_arguments),
         (
             lambda frame, machine: closed_form._advance(frame, machine, 3, True),
             memory.solver_arguments,

@@ -6,6 +6,7 @@ from the model file appears in the generated source.
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,10 +18,10 @@ from bqlsim.engine.staging import COMPILED_STAGES, Stage, Stages
 from bqlsim.model.expression import Expression, Varies, in_order
 
 _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
-_HEADER = """import math
-from bqlsim_kernels.elementary import *
-from bqlsim_kernels.memory import doubt_within, times
-from bqlsim_kernels.simd import absolute, floor, narrow, splat, sqrt, wide
+_PARTS_OF_THE_STEP = ("decays", "exact", "passing_on", "with_hidden_error")
+_EXPLICIT_STEP = f"""def explicit_step(frame, machine, own):
+    equations = runge_kutta.Equations(*{{}}, derivatives, {", ".join(_PARTS_OF_THE_STEP)})
+    runge_kutta.attempt(frame, machine, own, equations)
 """
 # Times stay in double precision through these, so that the screen can place an event on the clock.
 _KEEPING_TIMES = (*_INFIX, "negate", "named", "floor", "minimum", "maximum")
@@ -29,8 +30,7 @@ _COMPARING = ("less", "equal")
 
 @dataclass(frozen=True, eq=False)
 class Code:
-    source: str
-    functions: tuple[str, ...]
+    source: str  # whose KERNELS are the functions that the walk and the solver call
     constants: Floats  # a value for each row of the frame that the model uses
     data: tuple[Expression, ...]  # the columns of the table of data
     individual_data: tuple[int, ...]  # those of them that `individual` reads
@@ -59,7 +59,15 @@ class Emitter:
             self.write(Stage.INDIVIDUAL if stage == Stage.DATA else stage, f"frame[{row}]", value)
 
     def write(self, function: str, target: str, value: Expression) -> None:
-        self._stores[function].append(f"{target} = {self._name(function, value)}")
+        name = self._name(function, value)
+        self._stores[function].append(f"{target} = {self._narrowed(name, value)}")
+
+    def define(self, function: str, values: Sequence[Expression]) -> None:
+        """A function of the solver's, which writes these values to its `rows`."""
+        if values or function in _PARTS_OF_THE_STEP:
+            self._lines[function] = []
+        for row, value in enumerate(values):
+            self.write(function, f"rows[{row}]", value)
 
     def doubt(self, jump: Jump) -> None:
         """Have the screen leave the lanes that are near this jump to the precise walk."""
@@ -71,16 +79,21 @@ class Emitter:
         if line not in self._stores[stage]:
             self._stores[stage].append(line)
 
-    def finish(self) -> Code:
+    def finish(self, shape: tuple[int, bool, bool]) -> Code:
+        """`shape` is the leading fields of `runge_kutta.Equations`."""
         functions = []
         for name, lines in self._lines.items():
             body = "\n    ".join([*lines, *self._stores[name]] or ["pass"])
             functions.append(f"def {name}(frame, inputs, rows):\n    {body}\n")
+        called = [str(name) for name in self._lines if name not in _PARTS_OF_THE_STEP]
+        if "decays" in self._lines:
+            functions.append(_EXPLICIT_STEP.format(shape))
+            called.append("explicit_step")
+        functions.append(f"KERNELS = {{x.__name__: traced(x) for x in ({', '.join(called)})}}\n")
         constants = np.zeros(self._next_row)
         constants[list(self._constants)] = list(self._constants.values())
         return Code(
-            "\n\n".join([_HEADER, *functions]),
-            tuple(map(str, self._lines)),
+            "\n\n".join(functions),
             constants,
             tuple(self._data),
             tuple(sorted(self._individual_data)),
@@ -88,7 +101,7 @@ class Emitter:
 
     def _name(self, function: str, root: Expression) -> str:
         """Emit whatever `function` still lacks to have this value in a variable."""
-        names, lines = self._names[function], self._lines.setdefault(function, [])
+        names, lines = self._names[function], self._lines[function]
 
         def is_computed_here(node: Expression) -> bool:
             return bool(node.operands) and self._stages.of(node) in (function, None)
@@ -121,13 +134,16 @@ class Emitter:
         is_time = [x in self._times for x in node.operands]
         return any(is_time) and not (node.operation == "divide" and is_time[1])
 
+    def _narrowed(self, name: str, node: Expression) -> str:
+        return f"narrow({name})" if node in self._times else name
+
     def _operand(self, function: str, node: Expression, operand: Expression) -> str:
         name = self._names[function][operand]
         compares_times = node.operation in _COMPARING and not self._times.isdisjoint(node.operands)
         if not (node in self._times or compares_times):
-            return f"narrow({name})" if operand in self._times else name
+            return self._narrowed(name, operand)
         if operand.operation == "constant":
-            return f"wide({_literal(operand.value)})"
+            return f"wide({operand.value!r})"
         is_data = self._is_one_number(function, operand)
         return f"wide(inputs[{self._data[operand]}])" if is_data else name
 
@@ -137,7 +153,7 @@ class Emitter:
     def _fetch(self, function: str, node: Expression) -> str:
         stage = self._stages.of(node)
         if not node.varies and not node.operands:
-            return f"splat({_literal(node.value if node.operation == 'constant' else math.nan)})"
+            return f"splat({node.value if node.operation == 'constant' else math.nan!r})"
         if stage == Stage.DATA and function in COMPILED_STAGES:
             column = self._data.setdefault(node, len(self._data))
             if function == Stage.INDIVIDUAL:
@@ -151,10 +167,6 @@ class Emitter:
             self._handed_on[node], self._next_row = self._next_row, self._next_row + 1
             self.keep(self._handed_on[node], node)
         return f"frame[{self._handed_on[node]}]"
-
-
-def _literal(value: float) -> str:
-    return repr(value).replace("inf", "math.inf").replace("nan", "math.nan")
 
 
 def _operation(operation: str, operands: list[str]) -> str:

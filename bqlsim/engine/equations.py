@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from bqlsim.engine.collecting import collected
+from bqlsim.engine.exact_part import exact_functions
 from bqlsim.engine.roots import with_roots_protected
 from bqlsim.engine.sparsity import Index, Programs, elimination_programs, linear_programs
 from bqlsim.engine.structure import Structure
@@ -41,11 +43,13 @@ def solver_inputs(structure: Structure) -> SolverInputs:
     rates = with_roots_protected(structure.rates)
     landmarks, switches = find_landmarks(structure.rates), find_switches(rates)
     jacobian = [structure.matrix.get(index, ZERO) for index in entries]
-    if any(rate.varies & Varies.TIME for rate in rates):  # the slopes against time follow it
+    if structure.reads_time:  # the slopes against time follow it
         jacobian += derivatives(structure.rates, TIME)
+    inflows = [leaf("inflow", i) for i in range(states)]
     functions = {
-        "derivatives": [x + leaf("inflow", i) for i, x in enumerate(rewrite(rates, _no_division))],
+        "derivatives": collected(rewrite(rates, _no_division), inflows),
         "jacobian": rewrite(jacobian, _no_division),
+        **exact_functions(structure.chains, structure.amounts, structure.rates, structure.matrix),
         "solve": _solution(entries, states),
         "landmarks": rewrite(landmarks.distances, _no_division),
         "switches": rewrite(switches.rows(), _no_division),
@@ -60,10 +64,10 @@ def _solution(entries: Sequence[Index], states: int) -> list[Expression]:
     in_rows = sorted(enumerate(entries), key=lambda entry: entry[1])
     for at, (row, column) in in_rows:
         if column < row:
-            x[row] -= leaf("factor", at) * x[column]
+            x[row] -= leaf("input", at) * x[column]
     for at, (row, column) in reversed(in_rows):
         if column >= row:
-            factor = leaf("factor", at)
+            factor = leaf("input", at)
             x[row] = x[row] * factor if column == row else x[row] - factor * x[column]
     return x
 

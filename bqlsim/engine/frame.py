@@ -58,7 +58,7 @@ class Frame:
         """How a generated function reads such a leaf."""
         if node.operation in ("residual_normal", "right_side"):
             return f"rows[{node.value}]"
-        if node.operation == "factor":
+        if node.operation == "input":
             return f"inputs[{node.value}]"
         if node.operation == "time":
             return f"times(frame)[{layout.STAGE_TIME}]"

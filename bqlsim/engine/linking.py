@@ -65,6 +65,7 @@ def machine_settings(model: Model, program: Program, design: Design) -> dict[str
         **program.frame.first_rows,
         "compartments": len(model.compartments),
         "states": structure.states,
+        "exact_states": sum(map(len, structure.chains)),
         "matrix_entries": len(program.solving.entries),
         "landmark_count": len(landmarks.distances),
         "smooth_landmarks": landmarks.smooth,
@@ -73,7 +74,7 @@ def machine_settings(model: Model, program: Program, design: Design) -> dict[str
         "pole_count": program.solving.switches.poles,
         "has_roots": program.solving.has_roots,
         "settling": design.settling,
-        "reads_time": any(rate.varies & Varies.TIME for rate in structure.rates),
+        "reads_time": structure.reads_time,
         "tracks_doses": not structure.is_exact or bool(model.y.varies & Varies.DOSE),
         "method": _METHODS.get(structure.solver, layout.EITHER_METHOD),
         "subject_effects": program.effects.subject_normals,
@@ -99,13 +100,14 @@ def _entry_points(precision: Precision) -> dict[str, Any]:
 
 def _callbacks(program: Program, design: Design, precision: Precision) -> list[tuple[Any, Any]]:
     """Only the functions that this study can reach, in sets that take the same arguments."""
-    from bqlsim_kernels import compilation, memory
+    from bqlsim_kernels import compilation, language, memory
 
-    module = compilation.load_generated(program.code.source)
-    generated = {name: getattr(module, name) for name in program.code.functions}
+    generated = dict(compilation.load_generated(program.code.source, language.NAMES).KERNELS)
+    step = {name: generated.pop(name) for name in {"explicit_step"} & set(generated)}
     stages = {name: generated.pop(name) for name in map(str, COMPILED_STAGES)}
     return [
         (stages, memory.stage_arguments),
+        (step, memory.step_arguments),
         (generated, memory.equation_arguments),
         (_dosing(design), memory.dosing_arguments),
         (_solver(program.structure, design, precision), memory.solver_arguments),

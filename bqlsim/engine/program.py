@@ -119,9 +119,8 @@ def _generate(
         if stages.of(jump.node):
             emitter.doubt(jump)
     for function, values in solving.functions.items():
-        for row, value in enumerate(in_normals(values)):
-            emitter.write(function, f"rows[{row}]", value)
-    return emitter.finish()
+        emitter.define(function, in_normals(values))
+    return emitter.finish((structure.states, structure.reads_time, solving.has_roots))
 
 
 def _kept_values(model: Model, structure: Structure, frame: Frame) -> dict[int, Expression]:

@@ -28,7 +28,7 @@ _LEAST_RECORDS, _LEAST_PILOTS, _LEAST_PILOTS_OF_STEPS = 2**24, 48, 4
 _MOST_COST = 0.8  # of the precise walk's
 _RECORDS_PER_STEP, _STIFF_COST = 4, 3  # in the cost of a tile
 # rtol, and the share of each compartment's peak that adds to its absolute tolerance.
-_TOLERANCES = ((1e-3, 1e-6), (1e-4, 1e-6), (1e-4, 1e-8), (1e-5, 1e-8), (1e-5, 1e-11))
+_TOLERANCES = ((1e-3, 1e-5), (3e-4, 1e-6), (1e-4, 1e-6), (1e-4, 1e-8), (1e-5, 1e-8), (1e-5, 1e-11))
 _LEAST_ATOL = 1e-30
 _CELLS = 2**16  # compared at a time
 _MORE_STEPS = 2  # times the precise walk's most, after which a lane is left to that

@@ -7,6 +7,7 @@ from enum import StrEnum
 from functools import reduce
 from typing import TypeVar
 
+from bqlsim.engine.exact_part import find_chains
 from bqlsim.engine.sparsity import Index
 from bqlsim.model.calculus import are_linear, derivatives
 from bqlsim.model.expression import ZERO, Expression, Varies, apply, at_zero, in_order, leaf, leaves
@@ -41,6 +42,8 @@ class Structure:
     states: int
     rates: tuple[Expression, ...]
     matrix: Entries  # the Jacobian's non-zero entries: the rate matrix, if the model is linear
+    chains: tuple[range, ...] = ()  # the leading states of non-linear equations, if any are exact
+    amounts: tuple[Expression, ...] = ()  # the leaf for each state of those
     sources: tuple[Expression, ...] = ()
     least_rate: Expression = ZERO
     has_depot: bool = False
@@ -49,6 +52,10 @@ class Structure:
     @property
     def is_exact(self) -> bool:
         return self.solver in (Solver.CLOSED_FORM, Solver.LINEAR)
+
+    @property
+    def reads_time(self) -> bool:
+        return any(rate.varies & Varies.TIME for rate in self.rates)
 
 
 def analyse(model: Model, rates: tuple[Expression, ...], solver: Solver | None = None) -> Structure:
@@ -61,9 +68,15 @@ def analyse(model: Model, rates: tuple[Expression, ...], solver: Solver | None =
         return _exact(rates, live, jacobian, may_be_closed=solver is None)
     # Eliminating well-connected compartments last keeps the LU factors sparse.
     connections = Counter(i for index in jacobian for i in index)
-    live.sort(key=lambda i: connections[i])
+    chains = find_chains({i: rates[i] for i in live}, jacobian)
+    exact = [i for chain in chains for i in chain]
+    live = exact + sorted((i for i in live if i not in exact), key=lambda i: connections[i])
     return Structure(
-        solver or Solver.ADAPTIVE, *_arranged(rates, live), matrix=_renumbered(jacobian, live)
+        solver or Solver.ADAPTIVE,
+        *_arranged(rates, live),
+        matrix=_renumbered(jacobian, live),
+        amounts=tuple(leaf("amount", model.compartments[i]) for i in live),
+        chains=tuple(range(live.index(x[0]), live.index(x[-1]) + 1) for x in chains),
     )
 
 

@@ -52,8 +52,8 @@ _LEAVES = {
     "tolerance": Varies.STATE,
     "root_slack": Varies.STATE,
     "margin": Varies.STATE,  # the screen's
-    "factor": Varies.STATE,  # of the stiff method's matrix
-    "right_side": Varies.STATE,  # of its linear system
+    "input": Varies.STATE,  # by number, of a function that the solver calls
+    "right_side": Varies.STATE,  # of the stiff method's linear system
     "inflow": Varies.DOSE,
     "time": Varies.TIME,
     "dose_time": Varies.DOSE,  # the value is a compartment, or None for any

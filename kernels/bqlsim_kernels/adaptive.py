@@ -6,7 +6,7 @@ of its own steps. What other lanes do decides only when it is served.
 
 import numpy as np
 
-from bqlsim_kernels import barrier, lookahead, rosenbrock, runge_kutta, switching, tolerance
+from bqlsim_kernels import barrier, lookahead, rosenbrock, switching, tolerance
 from bqlsim_kernels.compilation import inline, kernel
 from bqlsim_kernels.layout import (
     AMOUNTS,
@@ -19,12 +19,13 @@ from bqlsim_kernels.layout import (
     STIFF_ONLY,
     Fault,
 )
-from bqlsim_kernels.memory import Machine, Rows, call_model, fail, is_interrupted, times
+from bqlsim_kernels.memory import Machine, Rows, call_model, call_step, fail, is_interrupted, times
 from bqlsim_kernels.simd import (
     Lanes,
     Mask,
     absolute,
     anywhere,
+    by_precision,
     convert,
     floor,
     greater,
@@ -35,6 +36,7 @@ from bqlsim_kernels.simd import (
     where,
 )
 from bqlsim_kernels.stepping import (
+    AFTER_JOLT,
     AIM,
     CHECKPOINT,
     DONE,
@@ -70,9 +72,11 @@ _FEW_TICKS, _MOST_IN_A_TICK = 16.0, 3e-5  # in shortest steps, and of the larges
 # The explicit pair's first slope has 54 times the weight in a step that it has in the step's error.
 # So it hides what happens in the first instants after a dose, such as an Emax term saturating.
 _AFTER_A_JOLT = 54.0
+_JOLT, _FIRST_JOLT = 1.0, 2.0  # the first meets empty compartments, and needs shorter steps
 _STEPS_PER_CHECK, _MOST_CHECKS_AHEAD = 2**14, 1000
 # Rodas5P overstates its error far more than the explicit pair; this makes them equally accurate.
-_STIFF_LENIENCY = 20.0
+# At the screen's long steps it overstates less.
+_STIFF_LENIENCY, _STIFF_LENIENCY_SINGLE = 20.0, 3.0
 _SEPARATION = 45.0  # the fastest rate over the amounts' own, from which equations are stiff
 
 
@@ -181,7 +185,7 @@ def _check_the_clock_keeps_up(frame: Rows, machine: Machine, is_tiny: Mask) -> N
 def _restart(frame: Rows, machine: Machine) -> None:
     own, machine.restarted = frame + machine.scratch, False
     own[WANTED], own[IS_STIFF] = np.inf, machine.method == STIFF_ONLY
-    own[JOLTED] = 1.0
+    own[JOLTED], own[AFTER_JOLT] = _FIRST_JOLT, np.inf
     tolerance.restart(frame, machine)
 
 
@@ -200,21 +204,24 @@ def _advance(frame: Rows, machine: Machine) -> None:
 
 
 @kernel
-def _renew_slopes(frame: Rows, machine: Machine) -> None:
+def _renew_slopes(frame: Rows, machine: Machine, left: Lanes) -> None:
     own = frame + machine.scratch
     slope, fresh = vector(frame, machine, SLOPE), vector(frame, machine, TRIAL_SLOPE)
+    set_size(frame, machine, lesser(own[SHORTEST] * 4, left))
     evaluate(frame, machine, 0.0, frame + AMOUNTS, fresh)
-    is_due, jump = own[SIZE if machine.reads_time else LEFT] > 0, splat(0.0)
+    is_due, jump = (left if machine.reads_time else own[LEFT]) > 0, splat(0.0)
     for i in range(machine.states):
         jump = greater(absolute(fresh[i] - slope[i]) - 1e-3 * absolute(slope[i]), jump)
         slope[i] = where(is_due, fresh[i], slope[i])
-    own[JOLTED] = where(is_due & (jump > 0), 1.0, own[JOLTED])
+    jolted = is_due & (jump > 0) & (own[JOLTED] == 0)
+    own[JOLTED] = where(jolted, _JOLT, own[JOLTED])
+    # One dose is much like the last, and a step that is far too long wastes several attempts.
+    own[WANTED] = where(jolted, lesser(own[AFTER_JOLT], own[WANTED]), own[WANTED])
 
 
 @inline
 def _choose_size(frame: Rows, machine: Machine, left: Lanes) -> None:
     own = frame + machine.scratch
-    start_step(frame, machine)
     size = where(left <= 1.05 * own[WANTED], left, lesser(own[WANTED], 0.5 * left))
     if machine.landmark_count:
         size = lesser(_reach(frame, machine, frame[STEP]), size)
@@ -230,7 +237,10 @@ def _error_of_trial(frame: Rows, machine: Machine, stiff: bool) -> Lanes:
     """At most 1 where the step stands. The trial may be mended on the way."""
     own = frame + machine.scratch
     error, lowest = tolerance.judge(
-        frame, machine, machine.rtol * (_STIFF_LENIENCY if stiff else 1), stiff
+        frame,
+        machine,
+        machine.rtol * (by_precision(_STIFF_LENIENCY, _STIFF_LENIENCY_SINGLE) if stiff else 1),
+        stiff,
     )
     if not stiff:
         error *= where(own[JOLTED] > 0, _AFTER_A_JOLT, 1.0)
@@ -256,10 +266,15 @@ def _move_on(own: Rows, error: Lanes, kept: Lanes) -> None:
     """`kept` is the most of the wanted size that outlasts this step if it was cut short."""
     size = own[SIZE]
     own[STEPS] += where(size > 0, 1.0, 0.0)
-    own[JOLTED] = where(error <= 1, 0.0, own[JOLTED])
     own[DONE] += where(error <= 1, size, 0.0)
     own[LEFT] -= where(error <= 1, size, 0.0)
-    proposed = size * lesser(greater(0.88 * _inverse_fifth_root(error), 0.1), 6.0)
+    factor = 0.88 * _inverse_fifth_root(error)
+    # After a jolt the error falls more slowly with the size, as when an amount grows from nothing.
+    factor = where((own[JOLTED] > 0) & (error > 1), factor * factor, factor)
+    proposed = size * lesser(greater(factor, 0.1), 6.0)
+    is_typical = (error <= 1) & (own[JOLTED] == _JOLT)
+    own[AFTER_JOLT] = where(is_typical, proposed, own[AFTER_JOLT])
+    own[JOLTED] = where(error <= 1, 0.0, own[JOLTED])
     # A step cut short to meet an event says nothing against the longer one.
     longer = greater(proposed, lesser(own[WANTED], kept))
     own[WANTED] = where(size > 0, where(proposed > size, longer, proposed), own[WANTED])
@@ -291,17 +306,17 @@ def _integrate(frame: Rows, machine: Machine, stops: int) -> None:
             machine.longest_span = max(machine.longest_span, attempts)
             machine.steps += attempts
             return
+        forgive_roots(frame)
+        start_step(frame, machine)
+        if machine.reads_time or attempts == 0:
+            _renew_slopes(frame, machine, left)
         _choose_size(frame, machine, left)
         kept = where(own[AIM] > 0, np.inf, 1e3 * own[SIZE])
-
-        forgive_roots(frame)
-        if machine.reads_time or attempts == 0:
-            _renew_slopes(frame, machine)
         if stiff:
             machine.stiff_steps += 1
             rosenbrock.attempt(frame, machine)
         else:
-            runge_kutta.attempt(frame, machine)
+            call_step(machine.explicit_step, frame, machine, own)
         if from_nothing:
             tolerance.borrow_from_trial(frame, machine)
         error = _error_of_trial(frame, machine, stiff)

@@ -5,7 +5,7 @@ import logging
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -108,12 +108,16 @@ def _compile(target: Any, function: Callable[..., Any], *signature: Any) -> None
         target.compile(*signature)
 
 
-def load_generated(source: str) -> types.ModuleType:
-    """Turn generated source into a module whose functions `callback` can cache."""
+def load_generated(source: str, known: Mapping[str, Any]) -> types.ModuleType:
+    """Turn generated source into a module whose functions `callback` can cache.
+
+    `known` has the names that it may use.
+    """
     name = _GENERATED + hashlib.sha256(source.encode()).hexdigest()[:24]
     with _lock:
         if name not in sys.modules:
             module = types.ModuleType(name)
+            vars(module).update(known)
             exec(compile(source, f"<{name}>", "exec"), module.__dict__)
             sys.modules[name] = module  # Numba finds a cached function's globals by this name
         return sys.modules[name]

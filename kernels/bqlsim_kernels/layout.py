@@ -108,7 +108,7 @@ CLOSED_FORM_INPUTS, CLOSED_FORM_ROWS = 11, 24
 LADDER_LEVELS = 96  # of the general linear solver: rate times span may reach 2**94
 LINEAR_VECTORS = 4
 
-ODE_ROWS, ODE_VECTORS = 23, 23  # the adaptive solver's scratch, which its matrix follows
+ODE_ROWS, ODE_VECTORS = 24, 18  # the adaptive solver's scratch, which its matrix follows
 MOST_AHEAD, STOP_ROWS = 63, 2  # records that it may run ahead, and its own rows for each
 EITHER_METHOD, EXPLICIT_ONLY, STIFF_ONLY = range(3)
 SWITCH_ROWS = 3  # of each switch: its value, its slope, and the error that the value may have
@@ -124,6 +124,7 @@ _ADDRESSES = (
     *("setup", "subject", "individual", "observation"),  # the model
     *(
         "derivatives",
+        "explicit_step",
         "jacobian",
         "solve",
         "landmarks",
@@ -156,6 +157,7 @@ _FIRST_ROWS = (
 _SIZES = (
     "compartments",
     "states",  # the leading compartments, which the solver advances
+    "exact_states",  # the leading ones of those, which the explicit method solves exactly
     "matrix_entries",  # of a power of the rate matrix, or of the Jacobian's LU factors
     "landmark_count",
     "smooth_landmarks",  # the leading ones

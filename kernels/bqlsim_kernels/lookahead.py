@@ -6,13 +6,12 @@ calls hand them out. A lane takes the very steps that it would take one span at 
 """
 
 from bqlsim_kernels.compilation import inline, kernel
-from bqlsim_kernels.layout import AMOUNTS, FAULT, FAULTED, RECORD, STOP_ROWS
-from bqlsim_kernels.memory import Machine, Rows, numbers_at, times
+from bqlsim_kernels.layout import AMOUNTS, FAULT, FAULTED, STOP_ROWS
+from bqlsim_kernels.memory import Machine, Rows, time_of_record, times
 from bqlsim_kernels.simd import anywhere, where
 from bqlsim_kernels.stepping import DONE, LEFT, NEXT_STOP, ORIGIN, STEPS
 
 _TIME, _FAULT = range(STOP_ROWS)  # a stop's rows, which its amounts follow; the time is one number
-_RECORD_STRIDE = RECORD.itemsize // 8
 
 
 @inline
@@ -28,10 +27,10 @@ def _time_of(frame: Rows, machine: Machine, number: int) -> float:
 @inline
 def plan(frame: Rows, machine: Machine) -> int:
     """Lay out the distinct times of the present record and those ahead; 0 if there is just one."""
-    records, stops = numbers_at(machine.records), 0  # a record starts with its time
+    stops = 0
     if machine.ahead and not machine.reads_time:
         for record in range(machine.ahead + 1):
-            time = records[(machine.record_number + record) * _RECORD_STRIDE]
+            time = time_of_record(machine, machine.record_number + record)
             if not stops or time > _time_of(frame, machine, stops - 1):
                 times(_stop(frame, machine, stops))[_TIME, 0] = time
                 stops += 1

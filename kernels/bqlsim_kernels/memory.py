@@ -48,6 +48,7 @@ class _RowsModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 NUMBERS, INTEGERS = types.CPointer(types.float64), types.CPointer(types.int32)
+_RECORD_BYTES = RECORD.itemsize
 MACHINE_TYPE, RECORD_TYPE = numba.from_dtype(MACHINE), numba.from_dtype(RECORD)
 
 
@@ -58,6 +59,11 @@ def solver_arguments() -> tuple[Any, ...]:
 
 def dosing_arguments() -> tuple[Any, ...]:
     return RowsType(), MACHINE_TYPE, RECORD_TYPE
+
+
+def step_arguments() -> tuple[Any, ...]:
+    """The frame, the machine and the solver's scratch."""
+    return RowsType(), MACHINE_TYPE, RowsType()
 
 
 def stage_arguments() -> tuple[Any, ...]:
@@ -148,12 +154,18 @@ def _caller(typer: Any) -> Any:
 # The model and its solver are reached through addresses, so the walk is compiled only once.
 call_solver = _caller(lambda address, frame, machine: types.none)
 call_dosing = _caller(lambda address, frame, machine, record: types.none)
+call_step = _caller(lambda address, frame, machine, scratch: types.none)
 call_model = _caller(lambda address, frame, inputs, rows: types.none)
 
 
 @inline
 def is_interrupted(machine: Machine) -> bool:
     return bool(integers_at(machine.interruption)[0])
+
+
+@inline
+def time_of_record(machine: Machine, number: int) -> float:
+    return float(numbers_at(machine.records + number * _RECORD_BYTES)[0])  # its first field
 
 
 @inline

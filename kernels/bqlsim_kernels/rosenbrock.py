@@ -21,7 +21,6 @@ from bqlsim_kernels.stepping import (
     TRIAL,
     TRIAL_SLOPE,
     check_roots,
-    combination,
     evaluate,
     set_stage_time,
     vector,
@@ -61,6 +60,15 @@ _DRIFT = np.array([
 
 
 @inline
+def _combination(weights: np.ndarray, count: int, vectors: Rows, states: int) -> Lanes:
+    """The weighted sum of one state's row in `count` successive vectors."""
+    total = splat(0.0)
+    for j in range(count):
+        total += weights[j] * vectors[j * states]
+    return total
+
+
+@inline
 def _factorise(frame: Rows, machine: Machine, matrix: Rows, inverse_size: Lanes) -> Lanes:
     """LU of J - 1 / (gamma size) in place, with the pivots inverted. Returns J's fastest rate."""
     states, fastest = machine.states, splat(0.0)
@@ -70,7 +78,8 @@ def _factorise(frame: Rows, machine: Machine, matrix: Rows, inverse_size: Lanes)
     for entry in range(machine.matrix_entries + states * machine.reads_time):
         matrix[entry] = where(absolute(matrix[entry]) < np.inf, matrix[entry], 0.0)
     for i in range(states):
-        fastest = greater(absolute(matrix[i]), fastest)
+        if i >= machine.exact_states:  # the others cannot hold back the explicit method
+            fastest = greater(absolute(matrix[i]), fastest)
         matrix[i] -= inverse_size * (1 / _GAMMA)
     order = integers_at(machine.elimination_order)
     for position in range(machine.matrix_entries):
@@ -92,7 +101,7 @@ def _stage(frame: Rows, machine: Machine, states: int, stage: int) -> None:
     latest = slope if stage else vector(frame, machine, SLOPE)
     drift = matrix + machine.matrix_entries
     for i in range(states):
-        coupled = combination(_COUPLING[stage], stage, increments + i, states)
+        coupled = _combination(_COUPLING[stage], stage, increments + i, states)
         right = latest[i] + own[INVERSE_SIZE] * coupled
         if _DRIFT[stage] and machine.reads_time:  # the slopes against time
             right += _DRIFT[stage] * own[SIZE] * drift[i]
@@ -100,7 +109,7 @@ def _stage(frame: Rows, machine: Machine, states: int, stage: int) -> None:
     call_model(machine.solve, frame, matrix, increment)
     for i in range(states):
         if stage < 5:
-            moved = combination(_POINTS[stage + 1], stage + 1, increments + i, states)
+            moved = _combination(_POINTS[stage + 1], stage + 1, increments + i, states)
             trial[i] = frame[AMOUNTS + i] + moved
         else:  # the last points, and the result, each add one increment
             trial[i] += increment[i]

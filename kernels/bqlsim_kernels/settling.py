@@ -27,7 +27,7 @@ from bqlsim_kernels.simd import (
     splat,
     where,
 )
-from bqlsim_kernels.stepping import CHANGE, LARGEST_CHANGE, PREVIOUS, WANTED, vector
+from bqlsim_kernels.stepping import AFTER_JOLT, CHANGE, LARGEST_CHANGE, PREVIOUS, WANTED, vector
 from bqlsim_kernels.tolerance import absolute_tolerance, scale_of
 
 _MOST_DOUBLINGS = 60
@@ -71,8 +71,9 @@ def _leap(frame: Rows, machine: Machine, cycles_ahead: Lanes) -> None:
 @inline
 def _run_cycle(frame: Rows, machine: Machine, cycle: cycles.Cycle, span: Lanes) -> None:
     # The same first step each time keeps the solver's own error out of the change.
-    wanted = frame + (machine.scratch + WANTED)
-    wanted[0] = where(span > 0, 0.01 * span, wanted[0])
+    own = frame + machine.scratch
+    for row in (WANTED, AFTER_JOLT):
+        own[row] = where(span > 0, 0.01 * span, own[row])
     cycles.run(frame, machine, cycle, span)
 
 

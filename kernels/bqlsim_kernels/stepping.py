@@ -1,11 +1,9 @@
 """What the adaptive solver and its two methods share: their rows, and the right-hand side."""
 
-import numpy as np
-
 from bqlsim_kernels.compilation import inline
 from bqlsim_kernels.layout import ODE_ROWS, ODE_VECTORS, ROOT_SLACK, ROWS_PER_TIME, STAGE_TIME
 from bqlsim_kernels.memory import Machine, Rows, call_model, times
-from bqlsim_kernels.simd import Lanes, absolute, by_precision, greater, lesser, narrow, splat, where
+from bqlsim_kernels.simd import Lanes, absolute, by_precision, greater, lesser, narrow, where
 
 # The solver's scratch starts with two times: those at which the span and the step start.
 ORIGIN, START = range(2)
@@ -28,12 +26,12 @@ ORIGIN, START = range(2)
     WANTED,  # the size to try next
     IS_STIFF,
     JOLTED,  # whether the slopes have jumped since the last step, as at a dose
+    AFTER_JOLT,  # the size that the last such step could have had
     LARGEST,  # the largest amount so far in any compartment
 ) = range(2 * ROWS_PER_TIME, ODE_ROWS)
 
 # Vectors with a row per state. A method fills TRIAL and ERROR, and TRIAL_SLOPE in passing.
-TRIAL, ERROR, PEAK, BORROWS, SHARE, PREVIOUS, CHANGE, LARGEST_CHANGE, SLOPE = range(9)
-TRIAL_SLOPE = SLOPE + 6  # the explicit method's stages lie between the two
+TRIAL, ERROR, PEAK, BORROWS, SHARE, PREVIOUS, CHANGE, LARGEST_CHANGE, SLOPE, TRIAL_SLOPE = range(10)
 INCREMENTS = TRIAL_SLOPE + 1  # eight of them, for the Rosenbrock method
 assert INCREMENTS + 8 == ODE_VECTORS
 
@@ -96,12 +94,3 @@ def check_roots(frame: Rows, machine: Machine) -> None:
     """At the step's end only a trace is forgiven, so that a real fault still shows."""
     if machine.has_roots:
         frame[ROOT_SLACK] = where(frame[machine.scratch + LARGEST] > 0, _TRACE, _ANY_SLACK)
-
-
-@inline
-def combination(weights: np.ndarray, count: int, vectors: Rows, states: int) -> Lanes:
-    """The weighted sum of one state's row in `count` successive vectors."""
-    total = splat(0.0)
-    for j in range(count):
-        total += weights[j] * vectors[j * states]
-    return total

@@ -128,8 +128,7 @@ def judge(frame: Rows, machine: Machine, rtol: float, stiff: bool) -> tuple[Lane
         worst, change = greater(ratio, worst), greater(absolute(trial[i] - x[i]) * weight, change)
         poison += 0.0 * (ratio + trial[i] + slope[i])
         lowest = lesser(trial[i] - where(x[i] >= 0, trace(frame, machine, i), trial[i]), lowest)
-        # The last two stages share their time, so they give the slope of the slopes.
-        rise += absolute(slope[i] - slope[i - machine.states]) * weight
+        rise += absolute(vector(frame, machine, INCREMENTS + 1)[i]) * weight
         run += absolute(vector(frame, machine, INCREMENTS)[i]) * weight
     own[MOVEMENT] = change * rtol
     if not stiff:
