@@ -70,6 +70,47 @@ class Case:
         )
         return values.read_all()["y"].to_numpy().reshape(-1, len(self.times))
 
+    def screened_against_precise(self, replicates):
+        """The share confirmed, and the counts that differ, plain, with uncertainty and in a sweep.
+
+        Each sample's limit is its median or its lower decile, so that many results are near it.
+        """
+        first = next(iter(self.varying))
+        text = self.model.text.replace(f"* exp(eta_{first})", f"* factor * exp(eta_{first})")
+        text = text.replace(f'"y = {self.y}"', f'"y = abs({self.y}) * exp(eps)"')
+        model = model_from(
+            f'{text}\n[[residual]]\nnames = ["eps"]\nsd = [0.1]\n[parameters]\nfactor = 1.0'
+        )
+        draws = np.abs(self.predictions(100)).reshape(100, -1)
+        limits = np.where(np.arange(draws.shape[1]) % 2, *np.quantile(draws, [0.5, 0.1], axis=0))
+        table = self.study.records
+        column = np.ones(len(table))
+        column[table["EVID"].to_numpy() == 0] = np.maximum(limits, 1e-3 * np.median(draws.max(1)))
+        study = bqlsim.load_study(table.with_columns(LLOQ=column), ties="sample_first")
+        options = {
+            "replicates": replicates,
+            "seed": 1,
+            "bins": [*self.times, 2 * self.times[-1]],
+            "by": "ID",
+            "predose": True,
+        }
+        factors = pl.DataFrame({"factor": np.geomspace(0.5, 2, 20)})
+
+        def outcomes(screen):
+            plain = bqlsim.check(model, study, screen=screen, **options)
+            uncertain = bqlsim.check(model, study, uncertainty=factors, screen=screen, **options)
+            swept = bqlsim.sweep(model, study, factors[::9], screen=screen, **options)
+            assert not any(x.provenance.screen_disagreed for x in (plain, uncertain))
+            return (
+                plain.confirmed or 1.0,
+                plain.counts,
+                uncertain.counts,
+                swept["expected_fraction"].to_numpy(),
+            )
+
+        (confirmed, *ours), (_, *theirs) = outcomes(True), outcomes(False)
+        return confirmed, sum((a != b).sum() for a, b in zip(ours, theirs, strict=True))
+
     def effects(self, replicates, seed=1):
         """Those of the same draws, from a model that only shows them."""
         shown = " + ".join(f"(t == {i}) * eta_{name}" for i, name in enumerate(self.varying))

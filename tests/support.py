@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -13,11 +14,11 @@ import polars as pl
 import pytest
 
 import bqlsim
-from bqlsim.analysis.planning import plan_with_model
+from bqlsim.analysis.planning import plan_with_model, prepare
 from bqlsim.cli import main
-from bqlsim.engine.calibration import typical_values
+from bqlsim.engine.calibration import run_accuracy, typical_values
 from bqlsim.engine.engine import Engine
-from bqlsim.engine.job import Tolerances
+from bqlsim.engine.job import Job, Screen, Tolerances
 from bqlsim.model.toml_reader import parse_model
 from bqlsim.plan.options import Grouping
 
@@ -106,3 +107,12 @@ def run(*arguments):
 def command(*arguments, **options):
     line = [sys.executable, "-m", "bqlsim", *map(str, arguments)]
     return subprocess.run(line, capture_output=True, text=True, **options)
+
+
+def screened_and_precise(model, study, replicates=256, margin=1e-3, rtol=1e-5):
+    """Two chunks. No pilot is asked, and it is an error for the screen's audit to disagree."""
+    _, engine = prepare(model, study, Grouping(predose=True), Tolerances())
+    control = run_accuracy(engine, engine.parameters.default, 1).control
+    job = Job(1, engine.parameters.default, control, tallies=True, tolerant=True)
+    screen = Screen(replace(control, rtol=rtol, share=1e-3 * rtol, atol=1e-30), margin)
+    return [engine.run(replace(job, screen=x), 0, replicates) for x in (screen, None)]
