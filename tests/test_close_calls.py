@@ -32,6 +32,8 @@ def assert_same(model, table, **options):
         "2 if log(1 + 1e-9 * eta) > 0 else 0",
         "2 if (1e9 + eta) - 1e9 > 0 else 0",
         "2 * floor(1 + 1e-9 * eta)",
+        "1e30 / sqrt(exp(138.155 - eta))",
+        "100 / log(exp(100 - eta))",
         "exp(100 + eta) / exp(100 + 0.5 * eta)",
     ],
 )

@@ -355,3 +355,19 @@ def test_generated_systems_of_flows_against_scipy(seed):
     model = equations(dynamics, "1e-3 * x1 + x2 + 10 * x3")
     actual = predictions(model, single_dose(times[1:], amount=20, KM=0.02))
     assert actual == pytest.approx(exact, rel=1e-4, abs=1e-10 * exact.max())
+
+
+@pytest.mark.parametrize(
+    "free",
+    [
+        "0.5 * (central - R - K + sqrt((central - R - K) ** 2 + 4 * K * central))",
+        "(sqrt(4 * K * central + (R + K - central) ** 2) - R - K + central) / 2",
+        "0.5 * (central - K - R) + 0.5 * ((central - R - K) ** 2 + 4 * central * K) ** 0.5",
+    ],
+)
+def test_binding_at_equilibrium_keeps_its_digits(free):
+    # What is free solves c + R c / (K + c) = central, in which nothing cancels.
+    times = np.array([0.0, 2, 10, 40, 60])
+    model = equations("d_dt[central] = -central", y=free)
+    c = predictions(model, single_dose(times, R=5.0, K=0.05))
+    np.testing.assert_allclose(c + 5 * c / (0.05 + c), 100 * np.exp(-times), rtol=1e-12)

@@ -20,10 +20,10 @@ def make_result(source: Source, storage: Storage) -> Result:
 def _result(source: Source, storage: Storage) -> Result:
     if storage.folder is None:
         reference = source.reference()
-        return Result(source.completed(reference), reference)
+        return Result(source.completed(reference), reference, source.threads)
     from bqlsim.replicates.store.writer import store  # only now, since Arrow is slow to load
 
-    return Result(*store(source, storage.folder, storage.overwrite))
+    return Result(*store(source, storage.folder, storage.overwrite), source.threads)
 
 
 @takes()

@@ -13,7 +13,7 @@ from bqlsim.base.arrays import Counts, Integers
 from bqlsim.base.errors import InputError
 from bqlsim.base.keywords import takes
 from bqlsim.base.notes import Kind, Note
-from bqlsim.base.validation import require_memory, switch
+from bqlsim.base.validation import require_memory, switch, threads_to_use
 from bqlsim.replicates.provenance import Provenance
 from bqlsim.replicates.reference import FailuresAsBql, Reference, failures
 from bqlsim.replicates.source import Description
@@ -39,6 +39,7 @@ class Result:
 
     description: Description
     reference: Reference
+    threads: int | None = None  # for the statistics
     _tables: dict[Any, pl.DataFrame] = field(default_factory=dict, init=False)
 
     @property
@@ -92,9 +93,8 @@ class Result:
 
     @cached_property
     def global_test(self) -> GlobalTest:
-        return GlobalTest(
-            self.groups, partial(self.reference.blocks, "below"), self.statistics.level
-        )
+        blocks = partial(self.reference.blocks, "below")
+        return GlobalTest(self.groups, blocks, self.statistics.level, threads_to_use(self.threads))
 
     @cached_property
     def _failures_as_bql(self) -> "Result | None":
@@ -160,8 +160,10 @@ class Result:
     def _compare(self, measure: str, margin: Margin, observed: Counts | None) -> pl.DataFrame:
         key = (measure, margin.binned, *margin.keys.columns)
         if key not in self._tables:
-            reference = Histograms(
-                map(margin.pool, self.reference.blocks(measure)), margin.pool(self.groups.sizes)
+            known = self.global_test.histograms_of(margin) if measure == "below" else None
+            blocks, sizes = self.reference.blocks(measure), margin.pool(self.groups.sizes)
+            reference = known or Histograms(
+                blocks, sizes, margin.pool, threads_to_use(self.threads)
             )
             seen = None if observed is None else margin.pool(observed)
             band = self.global_test.band(margin, reference, seen) if measure == "below" else None

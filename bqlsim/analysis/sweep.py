@@ -13,13 +13,13 @@ import polars as pl
 from bqlsim.analysis.options import OWNERS
 from bqlsim.analysis.planning import prepare
 from bqlsim.analysis.swept_limits import Assays, SweptLimits
-from bqlsim.base.arrays import Floats
+from bqlsim.base.arrays import Floats, Integers
 from bqlsim.base.errors import InputError
 from bqlsim.base.keywords import pick, takes
 from bqlsim.base.notes import Note
 from bqlsim.base.validation import require_memory, seed_to_use, threads_to_use
 from bqlsim.engine.engine import require_inputs
-from bqlsim.engine.job import Job, Screen, Screening, Span, Tolerances
+from bqlsim.engine.job import Chunk, Job, Screen, Screening, Span, Tolerances
 from bqlsim.engine.screen_pilot import choose_screen
 from bqlsim.engine.screening import DisagreementError
 from bqlsim.model.model import Model
@@ -198,10 +198,15 @@ class Sweep:
         spans = (Span(self._job(scenario), 0, replicates) for scenario in scenarios)
         threads, total = threads_to_use(simulation.threads), replicates * len(scenarios)
         parts = [Histograms([], self._plan.groups.sizes) for _ in scenarios]
-        with closing(self._engine.stream(spans, total, threads, lambda x: x)) as chunks:
+
+        def tallied(chunk: Chunk) -> tuple[Integers, int, Screening]:
+            return parts[0].tally(chunk.counts), len(chunk.counts), chunk.screening
+
+        with closing(self._engine.stream(spans, total, threads, tallied)) as chunks:
             for part in parts:
                 while part.replicates < replicates:
-                    part.add((chunk := next(chunks)).counts)
-                    self._screening = Screening.total([self._screening, chunk.screening])
-                    self._advance(len(chunk.counts))
+                    frequencies, size, screening = next(chunks)
+                    part.add(frequencies)
+                    self._screening = Screening.total([self._screening, screening])
+                    self._advance(size)
         return Histograms.side_by_side(parts)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from bqlsim.engine.collecting import collected
 from bqlsim.engine.exact_part import exact_functions
+from bqlsim.engine.quadratics import without_cancellation
 from bqlsim.engine.roots import with_roots_protected
 from bqlsim.engine.sparsity import Index, Programs, elimination_programs, linear_programs
 from bqlsim.engine.structure import Structure
@@ -47,7 +48,7 @@ def solver_inputs(structure: Structure) -> SolverInputs:
         jacobian += derivatives(structure.rates, TIME)
     inflows = [leaf("inflow", i) for i in range(states)]
     functions = {
-        "derivatives": collected(rewrite(rates, _no_division), inflows),
+        "derivatives": collected(rewrite(without_cancellation(rates), _no_division), inflows),
         "jacobian": rewrite(jacobian, _no_division),
         **exact_functions(structure.chains, structure.amounts, structure.rates, structure.matrix),
         "solve": _solution(entries, states),

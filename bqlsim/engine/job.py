@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bqlsim.base.arrays import Floats, Integers
+from bqlsim.base.arrays import Floats, Integers, by_replicate
 from bqlsim.base.errors import InputError
 from bqlsim_kernels.layout import MAX_STEPS
 
@@ -86,7 +86,7 @@ class Job:
     tallies: bool = False
     values: bool = False
     tolerant: bool = False  # count failed samples, and go on
-    # Subjects x rows x normals, in place of those drawn for subjects and then for occasions.
+    # Subjects x normals x rows, in place of those drawn for subjects and then for occasions.
     given: NDArray[np.float32] = field(default_factory=lambda: _NOT_GIVEN)
     limits: Floats | None = None  # for the observed records, in place of their own
     screen: Screen | None = None  # which changes the work, and not the counts
@@ -135,9 +135,3 @@ class Chunk:
     def values(self) -> Floats:
         """Replicates x observed records."""
         return by_replicate(self.tiles, len(self.counts))
-
-
-def by_replicate(tiles: Floats, replicates: int) -> Floats:
-    """From tiles x columns x lanes, to replicates x columns."""
-    count, columns, lanes = tiles.shape
-    return tiles.transpose(0, 2, 1).reshape(count * lanes, columns)[:replicates]

@@ -10,6 +10,7 @@ from bqlsim.engine.equations import SolverInputs, solver_inputs
 from bqlsim.engine.frame import Frame
 from bqlsim.engine.likelihood import log_likelihood
 from bqlsim.engine.parameters import parameter_columns
+from bqlsim.engine.quadratics import without_cancellation
 from bqlsim.engine.randomness import Effects, Residual, drawn_blocks, residual_model, whole_draws
 from bqlsim.engine.staging import Stage, Stages
 from bqlsim.engine.structure import Solver, Structure, analyse
@@ -112,7 +113,7 @@ def _generate(
         emitter.write(Stage.INDIVIDUAL, target, value)
     for row, value in kept.items():
         emitter.keep(row, value)
-    emitter.write(Stage.OBSERVATION, f"frame[{layout.Y}]", y)
+    emitter.write(Stage.OBSERVATION, f"frame[{layout.Y}]", *without_cancellation([y]))
     for jump in jumps([*kept.values(), *carried, y]):
         emitter.doubt(jump)
     for jump in jumps(rates):

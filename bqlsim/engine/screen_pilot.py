@@ -8,11 +8,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from bqlsim.base.arrays import Flags, Floats, Integers
+from bqlsim.base.arrays import Flags, Floats, Integers, by_replicate
 from bqlsim.base.digests import fingerprint
 from bqlsim.engine.calibration import PILOT_SEED, remembered, widened_vectors
 from bqlsim.engine.engine import Engine
-from bqlsim.engine.job import Job, Screen, StepControl, by_replicate
+from bqlsim.engine.job import Job, Screen, StepControl
 from bqlsim.engine.threads import on_threads
 from bqlsim.engine.walking import Interruption, Walked
 from bqlsim_kernels.layout import AUDITED_EVERY, DOUBLE, SINGLE
@@ -28,7 +28,7 @@ _LEAST_RECORDS, _LEAST_PILOTS, _LEAST_PILOTS_OF_STEPS = 2**24, 48, 4
 _MOST_COST = 0.8  # of the precise walk's
 _RECORDS_PER_STEP, _STIFF_COST = 4, 3  # in the cost of a tile
 # rtol, and the share of each compartment's peak that adds to its absolute tolerance.
-_TOLERANCES = ((1e-3, 1e-5), (3e-4, 1e-6), (1e-4, 1e-6), (1e-4, 1e-8), (1e-5, 1e-8), (1e-5, 1e-11))
+_TOLERANCES = ((1e-3, 1e-5), (3e-4, 1e-6), (1e-4, 1e-6), (1e-4, 1e-8), (1e-5, 1e-8))
 _LEAST_ATOL = 1e-30
 _CELLS = 2**16  # compared at a time
 _MORE_STEPS = 2  # times the precise walk's most, after which a lane is left to that
@@ -88,7 +88,9 @@ class _Pilot:
         bounded = replace(
             self._job.control, atol=_LEAST_ATOL, most_steps=_MORE_STEPS * most_steps + 100
         )
-        return [replace(bounded, rtol=rtol, share=share) for rtol, share in _TOLERANCES]
+        # The last follows small amounts as far as the precise walk found it necessary.
+        deep = 1e-5, min(1e-5 * bounded.share / bounded.rtol, 1e-11)
+        return [replace(bounded, rtol=rtol, share=share) for rtol, share in (*_TOLERANCES, deep)]
 
     def _walk(self, control: StepControl | None, interruption: Interruption) -> Walked:
         """The screen with this control, or else the precise walk."""

@@ -1,14 +1,14 @@
 """Splits a run into chunks and spreads them over threads."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bqlsim.base.parallel import in_order
 from bqlsim_kernels.layout import SINGLE, WIDTH
 
 _CHUNK_SECONDS = 0.05  # keeps progress and Ctrl-C responsive
@@ -53,27 +53,3 @@ def on_threads(
     finally:
         interruption[0] = 1
         pool.shutdown(cancel_futures=True)
-
-
-def in_order(
-    executor: Executor, work: Callable[..., Reduced], tasks: Iterable[tuple[Any, ...]], most: int
-) -> Iterator[Reduced]:
-    """Like `executor.map`, but with at most `most` tasks under way, so memory stays bounded."""
-    running: deque[Future[Reduced]] = deque()
-    try:
-        for task in tasks:
-            running.append(executor.submit(work, *task))
-            if len(running) >= most:
-                yield _finished(running.popleft())
-        while running:
-            yield _finished(running.popleft())
-    finally:
-        for future in running:
-            future.cancel()
-
-
-def _finished(future: Future[Reduced]) -> Reduced:
-    # Windows delivers Ctrl-C only between waits.
-    while not (future.done() or wait([future], timeout=0.2).done):
-        pass
-    return future.result()

@@ -1,6 +1,6 @@
 """What each operation of an expression means, on NumPy arrays.
 
-`bqlsim_kernels.elementary` has the same operations, under the same names, for lanes.
+`bqlsim_kernels.language` has the same operations, under the same names, for lanes.
 """
 
 import math

@@ -13,13 +13,14 @@ from bqlsim.base.digests import fingerprint
 from bqlsim.base.errors import InputError, SimulationError
 from bqlsim.base.files import recording
 from bqlsim.base.notes import Kind, Note
+from bqlsim.base.parallel import in_order
 from bqlsim.base.validation import require_memory, seed_to_use, threads_to_use
 from bqlsim.engine.accuracy import Accuracy
 from bqlsim.engine.calibration import required, run_accuracy, typical_values
 from bqlsim.engine.engine import Engine
 from bqlsim.engine.job import Chunk, Job, Span
+from bqlsim.engine.order_statistics import from_tiles
 from bqlsim.engine.screen_pilot import choose_screen
-from bqlsim.engine.threads import in_order
 from bqlsim.plan.plan import Plan
 from bqlsim.replicates.conditional.effects import conditioned
 from bqlsim.replicates.options import Advance, Progress, Simulation
@@ -52,6 +53,7 @@ class Simulated(Source):
     ) -> None:
         """`is_streamed` says that the replicates go to a folder, and need not fit in memory."""
         self._simulation, self.replicates = simulation, simulation.replicates
+        self.threads = simulation.threads
         tolerant, model = simulation.on_failure == "report", engine.model
         if tolerant and (statistics.quantiles or statistics.patterns):
             raise InputError('on_failure="report" bounds counts only: drop quantiles and patterns.')
@@ -207,7 +209,7 @@ class _BatchMaker:
         if chunk.failed is not None:
             measures["failed"] = self.reducer.compact(chunk.failed)
         if self.job.values:
-            measures |= self.reducer.beyond_counts(chunk.values)
+            measures |= self.reducer.from_tiles(chunk.tiles, len(chunk.counts), from_tiles)
         return Batch(measures, chunk.tallies, str(chunk.solver), chunk.screening)
 
 

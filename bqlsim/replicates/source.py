@@ -81,6 +81,7 @@ class Source(ABC):
     description: Description
     replicates: int
     measures: tuple[str, ...]  # of each batch
+    threads: int | None = None  # that the user allows
     keeps_screened: bool  # whether stored replicates serve it even if they were screened
 
     @abstractmethod

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from bqlsim.base.arrays import Counts, Floats, Integers
+from bqlsim.base.parallel import mapped
 from bqlsim.stats.groups import Groups, Margin
 from bqlsim.stats.histograms import Histograms
 
@@ -25,21 +26,30 @@ def _ranks(reference: Histograms, observed: Counts | None) -> Integers:
     return np.minimum(at_most, at_least)
 
 
+def _as_extreme(orders: Integers, least: Integers, target: Integers) -> int:
+    """How many replicates' sorted ranks come no later than the target's."""
+    gaps = np.sort(orders[least == target[0]], axis=1) - target
+    first_gaps = gaps[np.arange(len(gaps)), (gaps != 0).argmax(axis=1)]
+    return int((least < target[0]).sum() + (first_gaps <= 0).sum())
+
+
 class GlobalTest:
     def __init__(
-        self, groups: Groups, blocks: Callable[[], Iterable[Counts]], level: float
+        self, groups: Groups, blocks: Callable[[], Iterable[Counts]], level: float, threads: int = 1
     ) -> None:
-        self._blocks, self.alpha = blocks, round(1 - level, 12)
+        self._blocks, self._threads, self.alpha = blocks, threads, round(1 - level, 12)
         asked = [groups.margin(), *(groups.margin(name, binned=False) for name in groups.by)]
         asked += [groups.margin([]), groups.margin([], binned=False)]
-        self._members: set[bytes] = set()
+        self._column_of: dict[bytes, int] = {}  # by the members of a group or margin
         self.margins: list[tuple[Margin, Integers]] = []  # with the rows that are new in each
         for margin in asked:
-            new = [row for row, key in enumerate(margin.members) if key not in self._members]
-            self._members.update(margin.members)
+            new = [row for row, key in enumerate(margin.members) if key not in self._column_of]
+            self._column_of |= {
+                margin.members[row]: n for n, row in enumerate(new, len(self._column_of))
+            }
             self.margins += [(margin, np.array(new))] if new else []
         self.observed = None if groups.observed is None else self.columns(groups.observed)
-        self.reference = Histograms(map(self.columns, blocks()), self.columns(groups.sizes))
+        self.reference = Histograms(blocks(), self.columns(groups.sizes), self.columns, threads)
         self.studies = self.reference.replicates + (self.observed is not None)
         # Ranks are replaced by their order, so that their distribution has a bounded size.
         self._levels, order = np.unique(_ranks(self.reference, self.observed), return_inverse=True)
@@ -47,27 +57,36 @@ class GlobalTest:
 
     def columns(self, counts: Counts) -> Counts:
         """The groups' counts, followed by their margins'."""
-        pooled = (margin.pool(counts)[..., rows] for margin, rows in self.margins[1:])
-        return np.concatenate([counts, *pooled], axis=-1, dtype=np.int32)
+        counts = np.asfortranarray(counts)
+        pooled = (margin.pool(counts).T[rows] for margin, rows in self.margins[1:])
+        return np.concatenate([counts.T, *pooled], dtype=np.int32).T
+
+    def histograms_of(self, margin: Margin) -> Histograms | None:
+        """If all its rows are part of the test."""
+        if not self._column_of.keys() >= set(margin.members):
+            return None
+        return self.reference.of_columns([self._column_of[key] for key in margin.members])
 
     def ranks(self, counts: Counts) -> Integers:
         return np.asarray(self._levels[self._orders(counts)])
 
     def _orders(self, counts: Counts) -> Integers:
-        return np.take(self._order, self.columns(counts) + self.reference.offsets)
+        return self._order.take((self.columns(counts) + self.reference.offsets).T).T
 
     def _scan(self, studies: list[Counts]) -> tuple[Integers, Floats]:
         """How often each rank is a replicate's most extreme, and each given study's p-value."""
         targets = [np.sort(self._orders(counts)) for counts in studies]
-        extremes, as_extreme = np.zeros(len(self._levels), dtype=np.int64), np.ones(len(targets))
-        for block in self._blocks():
+
+        def scanned(block: Counts) -> tuple[Integers, list[int]]:
             orders = self._orders(block)
             least = orders.min(axis=1)
-            extremes += np.bincount(least, minlength=len(extremes))
-            for index, target in enumerate(targets):
-                gaps = np.sort(orders[least == target[0]], axis=1) - target
-                first_gaps = gaps[np.arange(len(gaps)), (gaps != 0).argmax(axis=1)]
-                as_extreme[index] += (least < target[0]).sum() + (first_gaps <= 0).sum()
+            as_extreme = [_as_extreme(orders, least, target) for target in targets]
+            return np.bincount(least, minlength=len(self._levels)), as_extreme
+
+        extremes, as_extreme = np.zeros(len(self._levels), dtype=np.int64), np.ones(len(targets))
+        for own_extremes, own_as_extreme in mapped(scanned, self._blocks(), self._threads):
+            extremes += own_extremes
+            as_extreme += own_as_extreme
         return extremes, as_extreme / self.studies
 
     def p_values(self, studies: list[Counts]) -> Floats:
@@ -98,7 +117,7 @@ class GlobalTest:
     ) -> tuple[Floats, Floats]:
         """The simultaneous band in counts: NaN for rows that are not part of the test."""
         inside = _ranks(reference, observed) >= self.critical_rank
-        tested = np.where([key in self._members for key in margin.members], 1.0, np.nan)
+        tested = np.where([key in self._column_of for key in margin.members], 1.0, np.nan)
         lowest = np.minimum.reduceat(np.where(inside, reference.counts, np.inf), reference.offsets)
         highest = np.maximum.reduceat(
             np.where(inside, reference.counts, -np.inf), reference.offsets

@@ -1,6 +1,6 @@
 """The groups in which samples are counted, and their margins."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -43,26 +43,48 @@ def in_sentence(axis: str) -> str:
 
 def number_rows(keys: pl.DataFrame) -> tuple[pl.DataFrame, Integers]:
     """The distinct rows, sorted, and each row's number among them."""
-    order = keys.select(pl.arg_sort_by(keys.get_columns(), nulls_last=True)).to_series()
-    ordered = keys[order]
-    is_new = ordered.to_struct().is_first_distinct()
-    numbers = np.empty(keys.height, dtype=np.int64)
-    numbers[order.to_numpy()] = is_new.cum_sum().to_numpy() - 1
-    return ordered.filter(is_new), numbers
+    firsts, numbers = _distinct([_codes(column) for column in keys], keys.height)
+    return keys[firsts], numbers
+
+
+def _codes(column: pl.Series) -> Integers:
+    """In the order of the values, with nulls last."""
+    return column.rank("dense").fill_null(len(column) + 1).to_numpy().astype(np.int64)
+
+
+def _distinct(codes: Sequence[Integers], size: int) -> tuple[Integers, Integers]:
+    """The first row of each combination of codes, in their order, and each row's combination."""
+    numbers = np.zeros(size, dtype=np.int64)
+    for own in codes:
+        numbers = np.unique(numbers * (size + 2) + own, return_inverse=True)[1]
+    return np.unique(numbers, return_index=True)[1], numbers
+
+
+def of_equal_size(members: Integers, sizes: Integers) -> Iterator[tuple[Integers, Integers]]:
+    """From the members of one row after another: the rows of each size, and rows x members."""
+    starts = np.cumsum(sizes) - sizes
+    for size in np.unique(sizes[sizes > 0]):
+        rows = np.flatnonzero(sizes == size)
+        yield rows, members[starts[rows, None] + np.arange(size)]
 
 
 class Pooling:
     """Sums the last axis of counts into rows, each of which has at least one member."""
 
     def __init__(self, row_of_member: Integers) -> None:
-        self.order = np.argsort(row_of_member, kind="stable")
-        self.starts = np.flatnonzero(np.diff(row_of_member[self.order], prepend=-1))
+        self.order, self.sizes = (
+            np.argsort(row_of_member, kind="stable"),
+            np.bincount(row_of_member),
+        )
+        self._by_size = list(of_equal_size(self.order, self.sizes))
 
     def __call__(self, counts: Counts) -> Counts:
-        ordered = np.take(counts, self.order, axis=-1)
-        if len(self.order) == len(self.starts):
-            return ordered.astype(np.int32)
-        return np.add.reduceat(ordered, self.starts, axis=-1, dtype=np.int32)
+        # With the replicates innermost, NumPy adds many at once.
+        columns = np.ascontiguousarray(counts.T)
+        sums = np.empty((len(self.sizes), *columns.shape[1:]), dtype=np.int32)
+        for rows, members in self._by_size:
+            sums[rows] = columns[members].sum(axis=1, dtype=np.int32)
+        return sums.T
 
 
 @dataclass(frozen=True)
@@ -80,7 +102,10 @@ class Margin:
     @cached_property
     def members(self) -> list[bytes]:
         """For each row, a key for the set of groups in it."""
-        return [groups.tobytes() for groups in np.split(self.pool.order, self.pool.starts[1:])]
+        return [
+            groups.tobytes()
+            for groups in np.split(self.pool.order, np.cumsum(self.pool.sizes)[:-1])
+        ]
 
 
 @dataclass(frozen=True)
@@ -99,10 +124,17 @@ class Groups:
     def margin(self, by: Names = None, binned: bool = True) -> Margin:
         names = self.by if by is None else [self._find(name) for name in as_names(by)]
         names = [name for name in self.analytes if name not in names] + names
-        keys = self.keys.select(pl.nth([self.keys.columns.index(n) for n in (*names, *BIN)]))
+        codes = [self._codes[name] for name in (*names, *(BIN if binned else ()))]
+        firsts, numbers = _distinct(codes, self.keys.height)
+        keys = pl.DataFrame([self.keys.get_column(name) for name in (*names, *BIN)])[firsts]
         if not binned:
-            keys = keys.with_columns(pl.col("bin_start").min(), pl.col("bin_end").max())
-        return Margin(*number_rows(keys), binned)
+            ends = self.keys["bin_start"].min(), self.keys["bin_end"].max()
+            keys = keys.with_columns(**{n: pl.lit(x) for n, x in zip(BIN, ends, strict=True)})
+        return Margin(keys, numbers, binned)
+
+    @cached_property
+    def _codes(self) -> dict[str, Integers]:
+        return {column.name: _codes(column) for column in self.keys}
 
     def _find(self, name: str) -> str:
         name = literal(name)

@@ -1,31 +1,47 @@
 """Reference distributions of counts, gathered from a stream in bounded memory."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bqlsim.base.arrays import Counts, Floats, Integers
+from bqlsim.base.parallel import mapped
 from bqlsim.stats.ranks import QuantileMethod, range_position
 
 
 class Histograms:
     """For each column, how many replicates had each count from 0 to that column's size."""
 
-    def __init__(self, chunks: Iterable[Counts], sizes: Counts) -> None:
+    def __init__(
+        self,
+        chunks: Iterable[Counts],
+        sizes: Counts,
+        columns: Callable[[Counts], Counts] = np.asarray,
+        threads: int = 1,
+    ) -> None:
+        """`columns` is applied to each chunk first."""
         self.sizes = np.asarray(sizes, dtype=np.int64)
         self.offsets = np.cumsum(self.sizes + 1) - self.sizes - 1
         self.frequencies = np.zeros(int((self.sizes + 1).sum()), dtype=np.int64)
         self.replicates = 0
-        for chunk in chunks:
-            self.add(chunk)
+        for frequencies in mapped(lambda chunk: self.tally(columns(chunk)), chunks, threads):
+            self.add(frequencies)
 
-    def add(self, chunk: Counts) -> None:
+    def tally(self, chunk: Counts) -> Integers:
+        """The frequencies of these replicates alone."""
+        return np.bincount((chunk + self.offsets).ravel("K"), minlength=len(self.frequencies))
+
+    def add(self, frequencies: Integers) -> None:
         """Add replicates, before anything is read."""
-        cells = (chunk + self.offsets).ravel()
-        self.frequencies += np.bincount(cells, minlength=len(self.frequencies))
-        self.replicates += len(chunk)
+        self.frequencies += frequencies
+        self.replicates += int(frequencies[: self.sizes[0] + 1].sum())
+
+    def of_columns(self, columns: Sequence[int]) -> "Histograms":
+        part = Histograms([], self.sizes[columns])
+        part.add(self.frequencies[part.counts + np.repeat(self.offsets[columns], part.sizes + 1)])
+        return part
 
     @staticmethod
     def side_by_side(parts: list["Histograms"]) -> "Histograms":

@@ -1,13 +1,23 @@
 """Concentration percentiles in each group, which respect censoring."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
 
-from bqlsim.base.arrays import Floats
+from bqlsim.base.arrays import Floats, Integers
+from bqlsim.stats.groups import of_equal_size
 from bqlsim.stats.options import Statistics
 from bqlsim.stats.ranks import interpolate, quantile_position
+
+Select = Callable[[Floats, Integers, Integers], Floats]
+
+
+def by_sorting(values: Floats, members: Integers, ranks: Integers) -> Floats:
+    """From replicates x samples, and groups x their samples, to replicates x groups x ranks."""
+    ordered = np.take(values, members, axis=1)
+    ordered.sort(axis=-1)
+    return ordered[..., ranks]
 
 
 class Percentiles:
@@ -31,35 +41,27 @@ class Percentiles:
         group = counted["group"].to_numpy()
         self.sizes = np.bincount(group[self.used], minlength=groups)
         members = np.flatnonzero(self.used)[np.argsort(group[self.used], kind="stable")]
-        starts = np.cumsum(self.sizes) - self.sizes
-        # Groups of one size are sorted in one call.
-        self._by_size = [
-            (
-                own := np.flatnonzero(self.sizes == size),
-                members[starts[own, None] + np.arange(size)],
-            )
-            for size in np.unique(self.sizes[self.sizes > 0])
-        ]
+        probabilities, self._by_size = np.array(statistics.quantiles), []
+        for own, same in of_equal_size(members, self.sizes):  # which are sorted in one call
+            position = quantile_position(probabilities, same.shape[1], statistics.quantile_method)
+            ranks = np.concatenate([np.floor(position), np.ceil(position)]).astype(np.int64)
+            self._by_size.append((own, same, ranks, position % 1))
 
     def corrected(self, values: Floats) -> Floats:
+        """The samples are the second axis."""
         if self._correction is None:
             return values
-        return values + self._correction if self.is_log else values * self._correction
+        correction = self._correction.reshape(-1, *[1] * (values.ndim - 2))
+        return values + correction if self.is_log else values * correction
 
-    def of(self, values: Floats) -> Floats:
-        """From replicates x samples, to replicates x (groups x probabilities)."""
-        probabilities, method = np.array(self.statistics.quantiles), self.statistics.quantile_method
-        result = np.full((len(values), self.groups, len(probabilities)), np.nan)
-        values = self.corrected(values)
-        for groups, members in self._by_size:
-            ordered = np.take(values, members, axis=1)
-            ordered.sort(axis=-1)
-            position = quantile_position(probabilities, members.shape[1], method)
-            low, high = (
-                ordered[..., rank.astype(int)] for rank in (np.floor(position), np.ceil(position))
-            )
-            result[:, groups] = interpolate(low, high, position % 1)
-        return result.reshape(len(values), -1)
+    def of(self, values: Floats, select: Select = by_sorting) -> Floats:
+        """To replicates x (groups x probabilities), from values as `select` takes them."""
+        values, replicates = self.corrected(values), values.size // values.shape[1]
+        result = np.full((replicates, self.groups, len(self.statistics.quantiles)), np.nan)
+        for groups, members, ranks, weights in self._by_size:
+            low, high = np.split(select(values, members, ranks), 2, axis=-1)
+            result[:, groups] = interpolate(low, high, weights)
+        return result.reshape(replicates, -1)
 
     def observed(self, counted: pl.DataFrame) -> Sequence[Floats]:
         """Each percentile with censored values at the bottom of their intervals, and the top."""

@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from bqlsim.base.arrays import Counts, Floats
+from bqlsim.base.arrays import Counts, Floats, Integers, by_replicate
 from bqlsim.base.notes import Note
 from bqlsim.stats.groups import Groups, Pooling
 from bqlsim.stats.options import Statistics
 from bqlsim.stats.patterns import PATTERNS, Patterns
-from bqlsim.stats.percentiles import Percentiles
+from bqlsim.stats.percentiles import Percentiles, Select, by_sorting
 
 
 class Reducer:
@@ -66,11 +66,24 @@ class Reducer:
         return self.compact(self._of_samples(is_counted))
 
     def beyond_counts(self, values: Floats) -> dict[str, NDArray[Any]]:
+        """From replicates x samples."""
+        return self.from_tiles(values[..., None], len(values), _select_in_one_lane)
+
+    def from_tiles(self, tiles: Floats, replicates: int, select: Select) -> dict[str, NDArray[Any]]:
+        """From tiles x samples x lanes, whose last lanes may be spare."""
         measures: dict[str, NDArray[Any]] = {}
         if self.has_upper_limits:
-            measures["above"] = self.count(values > self._upper_limits)
+            measures["above"] = self.count(
+                by_replicate(tiles > self._upper_limits[:, None], replicates)
+            )
         if self.percentiles:
-            measures["quantiles"] = self.percentiles.of(values)
+            measures["quantiles"] = self.percentiles.of(tiles, select)[:replicates]
         if self.patterns:
-            measures["patterns"] = self.patterns.of(values < self.limits)
+            measures["patterns"] = self.patterns.of(
+                by_replicate(tiles < self.limits[:, None], replicates)
+            )
         return measures
+
+
+def _select_in_one_lane(tiles: Floats, members: Integers, ranks: Integers) -> Floats:
+    return by_sorting(tiles[..., 0], members, ranks)

@@ -29,6 +29,7 @@ from bqlsim_kernels.simd import (
     convert,
     floor,
     greater,
+    is_screen,
     lesser,
     narrow,
     splat,
@@ -176,6 +177,8 @@ def _check_the_clock_keeps_up(frame: Rows, machine: Machine, is_tiny: Mask) -> N
     moved, trial = splat(0.0), vector(frame, machine, TRIAL)
     for i in range(machine.states):
         moved = greater(absolute(trial[i] - frame[AMOUNTS + i]), moved)
+    if is_screen():  # whose shortest step is otherwise set by the rounding of what is done
+        is_tiny &= frame[machine.scratch + ELAPSED] > frame[machine.scratch + DONE]
     has_scale = frame[LARGEST_DOSE] > 0  # amounts that start from nothing all move by their size
     is_lost = is_tiny & has_scale & (moved > _MOST_IN_A_TICK * frame[machine.scratch + LARGEST])
     _give_up(frame, machine, is_lost, Fault.FASTER_THAN_CLOCK.value)

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 import numba
@@ -81,7 +81,19 @@ def kernel(function: Function) -> Function:
     return cast(Function, register_jitable(**_INTERNAL)(function))
 
 
-@cache
+def _once(function: Function) -> Function:
+    """`cache`, even for threads that ask at the same time."""
+    cached = cache(function)
+
+    @wraps(function)
+    def locked(*arguments: Any) -> Any:
+        with _lock:
+            return cached(*arguments)
+
+    return cast(Function, locked)
+
+
+@_once
 def entry_point(function: Callable[..., Any], arguments: Arguments, chosen: Precision) -> Any:
     """Compile, or load from the cache, a kernel that Python calls without the GIL."""
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
@@ -91,7 +103,7 @@ def entry_point(function: Callable[..., Any], arguments: Arguments, chosen: Prec
     return dispatcher
 
 
-@cache
+@_once
 def callback(function: Callable[..., Any], arguments: Arguments, chosen: Precision) -> Any:
     """Compile, or load from the cache, a kernel that others call through its `address`."""
     with compiling_in(chosen):
@@ -101,7 +113,7 @@ def callback(function: Callable[..., Any], arguments: Arguments, chosen: Precisi
 
 
 def _compile(target: Any, function: Callable[..., Any], *signature: Any) -> None:
-    with _lock, event.install_listener("numba:run_pass", _announcer):
+    with event.install_listener("numba:run_pass", _announcer):
         # Only for our own modules does the cache's folder, or the name, say which code it is.
         if function.__module__.startswith(("bqlsim_kernels.", _GENERATED)):
             target._cache = FunctionCache(function, precision().real)

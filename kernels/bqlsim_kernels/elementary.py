@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from bqlsim_kernels import simd
 from bqlsim_kernels.compilation import inline
 from bqlsim_kernels.simd import (
     Lanes,
@@ -41,9 +42,8 @@ _LOG_SERIES = (
 _LOG_SERIES_SINGLE = (0.295799495, 0.399887805, 0.66666685)
 # fmt: on
 
-sin, cos, tan = lane_by_lane(math.sin), lane_by_lane(math.cos), lane_by_lane(math.tan)
 asin, acos, atan = lane_by_lane(math.asin), lane_by_lane(math.acos), lane_by_lane(math.atan)
-tanh, erfc, lgamma = lane_by_lane(math.tanh), lane_by_lane(math.erfc), lane_by_lane(math.lgamma)
+tan, tanh, lgamma = lane_by_lane(math.tan), lane_by_lane(math.tanh), lane_by_lane(math.lgamma)
 expm1, log1p = lane_by_lane(math.expm1), lane_by_lane(math.log1p)
 
 
@@ -68,6 +68,17 @@ def exp(x: Lanes) -> Lanes:
 
 
 @inline
+def _unless_overflowed(x: Lanes) -> Lanes:
+    """In the screen infinity becomes NaN, for it may stand for a number whose root is modest."""
+    return x + 0.0 * x if is_screen() else x
+
+
+@inline
+def sqrt(x: Lanes) -> Lanes:
+    return simd.sqrt(_unless_overflowed(x))
+
+
+@inline
 def log(x: Lanes) -> Lanes:
     """Within 2 units in the last place; minus infinity at zero."""
     digits, sqrt_half = by_precision(52, 23), recast(splat(math.sqrt(0.5)))
@@ -80,7 +91,7 @@ def log(x: Lanes) -> Lanes:
     z = s * s
     series = polynomial(z, _LOG_SERIES_SINGLE) if is_screen() else polynomial(z, _LOG_SERIES)
     result = _less_log2_times(f - s * (f - z * series), -exponent)
-    special = where(x == 0, -np.inf, where(x < 0, np.nan, x))
+    special = where(x == 0, -np.inf, where(x < 0, np.nan, _unless_overflowed(x)))
     return where((x > 0) & (x < np.inf), result, special)
 
 

@@ -2,16 +2,17 @@
 
 import math
 
-from bqlsim_kernels import elementary, memory, runge_kutta, simd
+from bqlsim_kernels import elementary, memory, runge_kutta, simd, special
 from bqlsim_kernels.tracing import lifted, traced
 
 _FUNCTIONS = {
     elementary: (
-        *("exp", "log", "power", "expm1", "log1p", "tanh", "erfc", "lgamma"),
-        *("sin", "cos", "tan", "asin", "acos", "atan"),
+        *("exp", "log", "sqrt", "power", "expm1", "log1p", "tanh", "lgamma"),
+        *("tan", "asin", "acos", "atan"),
         *("less", "equal", "choose", "pick", "minimum", "maximum", "positive", "floored"),
     ),
-    simd: ("absolute", "floor", "sqrt", "splat", "narrow", "wide"),
+    special: ("erfc", "sin", "cos"),
+    simd: ("absolute", "floor", "splat", "narrow", "wide"),
     memory: ("doubt_within", "times"),
 }
 NAMES = {

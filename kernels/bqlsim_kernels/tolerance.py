@@ -76,7 +76,9 @@ def _rescale(frame: Rows, machine: Machine) -> None:
     for i in range(machine.states):
         frame[machine.scale + i] = scale_of(frame, machine, i)
         if frame[machine.growth + i, 0] == REGROWS:
-            depth = lesser(absolute(frame[AMOUNTS + i]) / peak[i], depth)  # which skips 0 / 0
+            size = absolute(frame[AMOUNTS + i])
+            depth = lesser(size / peak[i], depth)  # which skips 0 / 0
+            doubt(frame, size < lesser(peak[i], _NEAR_UNDERFLOW * machine.atol))
     for i in range(machine.states):
         if frame[machine.growth + i, 0] != ORDINARY:
             vector(frame, machine, SHARE)[i] = machine.peak_share * depth
@@ -88,7 +90,6 @@ def hold_above_underflow(frame: Rows, machine: Machine) -> None:
     trial = vector(frame, machine, TRIAL)
     for i in range(machine.states):
         if frame[machine.growth + i, 0] == REGROWS:
-            doubt(frame, trial[i] < lesser(frame[AMOUNTS + i], _NEAR_UNDERFLOW * machine.atol))
             least = lesser(frame[AMOUNTS + i], machine.atol)
             trial[i] = where((trial[i] >= 0) & (trial[i] < least), least, trial[i])
 

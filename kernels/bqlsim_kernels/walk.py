@@ -66,9 +66,9 @@ def _take_given(
 ) -> None:
     """Read normals from the subject's own table in place of drawing them."""
     for lane in range(lane_count()):
-        draw = words(frame + machine.replicates)[0, lane] % np.uint32(len(own))
+        draw = words(frame + machine.replicates)[0, lane] % np.uint32(own.shape[1])
         for i in range(rows):
-            frame[row + i, lane] = own[draw, column + i]
+            frame[row + i, lane] = own[column + i, draw]
 
 
 @inline
@@ -79,7 +79,7 @@ def _draw_occasions(
     row = machine.occasion_normals
     for block in range(len(sizes)):
         number, size = occasions[block], sizes[block]
-        if number >= 0 and given.shape[2] > machine.subject_effects:
+        if number >= 0 and given.shape[1] > machine.subject_effects:
             column = number * machine.occasion_effects + row - machine.occasion_normals
             _take_given(frame, machine, row, size, given[subject], machine.subject_effects + column)
         elif number >= 0:
@@ -198,7 +198,7 @@ def walk(
     memory: room for the aligned frame, whose leading rows take the `constants`.
     interruption: one number, which another thread sets to stop the walk.
     parameters: draws x parameters; replicate m takes row m modulo their number.
-    given: subjects x draws x normals, taken likewise in place of random ones. May be empty.
+    given: subjects x normals x draws, taken likewise in place of random ones. May be empty.
     starts: each subject's first record, then the number of records.
     data: records x the values that the model derives from the study's columns.
     limits: one for each sample, which is an observed record.

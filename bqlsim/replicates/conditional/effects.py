@@ -33,7 +33,7 @@ def conditioned(engine: Engine, plan: Plan, source: Any, seed: int, threads: int
     if source is True:
         return _sampled(engine, plan, seed, threads)
     normals = supplied_normals(ModelData(engine.model, plan.study), source)
-    given = np.ascontiguousarray(normals[:, None, : engine.normals[0]], dtype=np.float32)
+    given = np.ascontiguousarray(normals[:, : engine.normals[0], None], dtype=np.float32)
     note = Note("Between-subject effects are fixed at the supplied estimates. Others are drawn.")
     return Variation(None, {"given": given}, {"is_conditional": True}, (note,))
 
@@ -46,7 +46,7 @@ def _sampled(engine: Engine, plan: Plan, seed: int, threads: int) -> Variation:
     draws = int(np.clip(draws, _FEWEST_DRAWS, _MOST_DRAWS)) // WIDTH * WIDTH
     needed = subjects * draws * (4 * dimensions + 6)
     require_memory(needed, "The conditional sampler", "Supply individual estimates.")
-    sampler = Sampler(_Likelihood(engine, plan, threads), (subjects, draws, dimensions), seed)
+    sampler = Sampler(_Likelihood(engine, plan, threads), (subjects, dimensions, draws), seed)
     quality = sampler.run()
     note = Note(_judged(quality, plan.study, draws))
     made = {"is_conditional": True, "distinct_draws": int(np.median(quality.effective))}
@@ -105,7 +105,7 @@ class _Likelihood:
             with np.errstate(invalid="ignore"):
                 return np.add.reduceat(chunk.tiles, self.starts, axis=1)
 
-        fit: Floats = np.zeros(particles.shape[:2])
+        fit: Floats = np.zeros(particles.shape[::2])
         parameters = self.engine.parameters.default
         job = Job(
             0,

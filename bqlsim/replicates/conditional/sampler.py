@@ -7,13 +7,14 @@ moved by Metropolis-Hastings steps. This finds narrow and skewed posteriors with
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bqlsim.base.arrays import Flags, Floats
 
-Particles = NDArray[np.float32]  # subjects x particles x dimensions
+Particles = NDArray[np.float32]  # subjects x dimensions x particles
 
 _MOST_POWERS, _MOST_FINAL_MOVES = 200, 60
 _SETTLED = 0.05  # the correlation with the last resampling at which moving stops
@@ -49,11 +50,11 @@ class Sampler:
         acceptance: list[Floats] = []
         while (
             len(acceptance) < _MOST_FINAL_MOVES
-            and memory.max() > _SETTLED + 3 / start.shape[1] ** 0.5
+            and memory.max() > _SETTLED + 3 / start.shape[2] ** 0.5
         ):
             acceptance += [self._move(), self._move()]
             memory = _correlation(start, self.particles)
-        effective = start.shape[1] * (1 - memory) / (1 + memory) * (self._power[:, 0] == 1)
+        effective = start.shape[2] * (1 - memory) / (1 + memory) * (self._power[:, 0] == 1)
         return Quality(impossible, effective, np.mean(acceptance, axis=0))
 
     def _temper(self) -> None:
@@ -68,41 +69,42 @@ class Sampler:
             step[too_large] *= 0.6
         self._power = np.where(self._power + step > 1 - 1e-6, 1, self._power + step)
 
-        # Systematic resampling, each subject's total weight laid after the one before.
+        # Systematic resampling: a particle has a copy for each place that its weight covers.
         subjects, size = fit.shape
         cumulative = np.cumsum(np.exp(step * fit), axis=1, dtype=np.float64)
-        cumulative = cumulative / cumulative[:, -1:] + np.arange(subjects)[:, None]
-        places = (
-            np.arange(subjects)[:, None]
-            + (np.arange(size) + self._random.uniform(0.01, 0.99, (subjects, 1))) / size
-        )
-        chosen = np.searchsorted(cumulative.ravel(), places.ravel()).reshape(fit.shape)
+        offsets = self._random.uniform(0.01, 0.99, (subjects, 1))
+        covered = (cumulative * (size / cumulative[:, -1:]) + offsets).astype(np.int64)
+        copies = np.diff(covered, axis=1, prepend=0).ravel()
+        chosen = np.repeat(np.tile(np.arange(size), subjects), copies).reshape(fit.shape)
         chosen = self._random.permuted(chosen, axis=1)  # copies must not line up across subjects
-        self.particles = self.particles.reshape(subjects * size, -1)[chosen]
-        self._fit = self._fit.ravel()[chosen]
+        self.particles = np.stack(
+            [x.take(own, axis=1) for x, own in zip(self.particles, chosen, strict=True)]
+        )
+        self._fit = np.take_along_axis(self._fit, chosen, axis=1)
 
     def _move(self) -> Floats:
         """One step that keeps a normal fitted to the particles invariant (Crank-Nicolson)."""
-        x, (_, size, dimensions) = self.particles, self.particles.shape
-        mean = x.mean(axis=1, keepdims=True)
+        x, (_, dimensions, size) = self.particles, self.particles.shape
+        mean = x.mean(axis=2, keepdims=True)
         centred = x - mean
-        covariance = (centred.transpose(0, 2, 1) @ centred).astype(np.float64) * (1.15 / size)
+        covariance = np.einsum("sip,sjp->sij", centred, centred).astype(np.float64) * (1.15 / size)
         covariance += np.eye(dimensions) * (
             1e-7 * np.trace(covariance, axis1=1, axis2=2)[:, None, None] + 1e-14
         )
-        factor = np.linalg.cholesky(covariance).transpose(0, 2, 1)
-        old = centred @ np.linalg.inv(factor).astype(np.float32)
-        noise = self._random.standard_normal(x.shape, dtype=np.float32)
-        new = np.sqrt(1 - self._stride**2) * old + self._stride * noise
-        proposed = mean + new @ factor.astype(np.float32)
+        factor = np.linalg.cholesky(covariance)
+        old = np.linalg.inv(factor).astype(np.float32) @ centred
+        new = self._random.standard_normal(x.shape, dtype=np.float32)
+        new *= self._stride
+        new += np.sqrt(1 - self._stride**2) * old
+        proposed = mean + factor.astype(np.float32) @ new
         fit = self._log_likelihood(proposed)
         with np.errstate(invalid="ignore"):
             gain = self._power * (fit - self._fit) + 0.5 * (
-                _square(x) - _square(proposed) + _square(new) - _square(old)
+                _dot(x, x, 1) - _dot(proposed, proposed, 1) + _dot(new, new, 1) - _dot(old, old, 1)
             )
         accepted = gain > -self._random.standard_exponential(gain.shape, dtype=np.float32)
-        self.particles = np.where(accepted[..., None], proposed, x)
-        self._fit = np.where(accepted, fit, self._fit)
+        self.particles = _blend(accepted[:, None], proposed, x)
+        self._fit = _blend(accepted, fit, self._fit)
         rate = accepted.mean(axis=1)
         self._stride = np.clip(self._stride * np.exp(rate - 0.35)[:, None, None], 0.02, 1).astype(
             np.float32
@@ -110,14 +112,19 @@ class Sampler:
         return np.asarray(rate)
 
 
-def _square(x: Particles) -> Particles:
-    return np.asarray(np.einsum("spk,spk->sp", x, x))
+def _blend(mask: Flags, chosen: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
+    """`np.where` by its bits, since a random mask defeats the branch predictor."""
+    bits = np.dtype(f"i{other.itemsize}")
+    changes = (chosen.view(bits) ^ other.view(bits)) * mask
+    return np.asarray((changes ^ other.view(bits)).view(other.dtype))
+
+
+def _dot(a: Particles, b: Particles, axis: int) -> Particles:
+    return np.asarray(np.einsum("skp,skp->" + ("sp" if axis == 1 else "sk"), a, b))
 
 
 def _correlation(before: Particles, after: Particles) -> Floats:
     """For each subject, the largest over the dimensions."""
-    a, b = (x - x.mean(axis=1, keepdims=True) for x in (before, after))
-    correlations = (a * b).sum(axis=1) / (
-        np.sqrt((a * a).sum(axis=1) * (b * b).sum(axis=1)) + 1e-30
-    )
+    a, b = (x - x.mean(axis=2, keepdims=True) for x in (before, after))
+    correlations = _dot(a, b, 2) / (np.sqrt(_dot(a, a, 2) * _dot(b, b, 2)) + 1e-30)
     return np.asarray(np.clip(correlations.max(axis=1), 0, 1), dtype=float)

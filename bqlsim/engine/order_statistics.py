@@ -1,0 +1,25 @@
+"""Picks ranks from the values of a chunk as the walk left them, which saves two copies."""
+
+import numpy as np
+
+from bqlsim.base.arrays import Floats, Integers, by_replicate
+from bqlsim.stats.percentiles import by_sorting
+from bqlsim_kernels.layout import ALIGNMENT, DOUBLE, WIDTH
+
+_LARGEST_NETWORK = 2048  # beyond which NumPy's sort is quicker
+
+
+def from_tiles(tiles: Floats, members: Integers, ranks: Integers) -> Floats:
+    """As `by_sorting`, from tiles x samples x lanes. Spare lanes count as replicates."""
+    from bqlsim_kernels import compilation, sorting
+
+    (groups, size), lanes = members.shape, len(tiles) * WIDTH
+    if size > _LARGEST_NETWORK:
+        return by_sorting(by_replicate(tiles, lanes), members, ranks)
+    select = compilation.entry_point(sorting.select, sorting.select_arguments, DOUBLE)
+    memory, chosen = (
+        np.empty((size + 1) * WIDTH),
+        np.empty((len(tiles), groups * len(ranks), WIDTH)),
+    )
+    select(tiles, members, ranks, memory[-memory.ctypes.data % ALIGNMENT // 8 :], chosen)
+    return by_replicate(chosen, lanes).reshape(lanes, groups, -1)
