@@ -62,7 +62,7 @@ def test_the_workloads(small_jobs_too, name, replicates):
     assert f"confirmed {screened.confirmed:.1%}" in str(screened)
 
 
-@pytest.mark.parametrize("name", ["tmdd_full", "tumour_simeoni", "absorption_window"])
+@pytest.mark.parametrize("name", ["tmdd_full", "neutropenia", "absorption_window"])
 def test_some_of_the_gallery_with_uncertainty_and_a_sweep(small_jobs_too, name):
     confirmed, differences = GALLERY[name].screened_against_precise(replicates=700)
     assert confirmed < 0.5

@@ -141,7 +141,9 @@ def exact_functions(
     inputs, states = [leaf("input", i) for i in range(3 * len(rates))], len(rates)
     inputs[:states] = amounts
     first, second, third = inputs[:states], inputs[states : 2 * states], inputs[2 * states :]
-    decays, exact, values = [], [], list(first)
+    decays: list[Expression] = []
+    exact: list[Expression] = []
+    values = list(first)
     errors = [apply("absolute", x) for x in first] if members else first
     with_hidden = list(errors)
     for chain in (_Chain(own, rates, jacobian) for own in members):

@@ -90,11 +90,11 @@ def _entry_points(precision: Precision) -> dict[str, Any]:
     from bqlsim_kernels import confirming, counting, walk
     from bqlsim_kernels.compilation import entry_point
 
-    on_bits = {"count": (counting.count, counting.count_arguments)}
+    on_bits: dict[str, Any] = {"count": (counting.count, counting.count_arguments)}
     if precision == layout.SINGLE:
         on_bits["list_lanes"] = confirming.list_lanes, confirming.list_arguments
         on_bits["correct"] = confirming.correct, confirming.correct_arguments
-    kernels = {name: entry_point(*kernel, layout.DOUBLE) for name, kernel in on_bits.items()}
+    kernels = {name: entry_point(x, takes, layout.DOUBLE) for name, (x, takes) in on_bits.items()}
     return kernels | {"walk": entry_point(walk.walk, walk.walk_arguments, precision)}
 
 

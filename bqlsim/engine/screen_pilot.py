@@ -94,7 +94,7 @@ class _Pilot:
 
     def _walk(self, control: StepControl | None, interruption: Interruption) -> Walked:
         """The screen with this control, or else the precise walk."""
-        job = replace(self._job, screen=control and Screen(control, 0.0))
+        job = replace(self._job, screen=Screen(control, 0.0) if control else None)
         precision = SINGLE if control else DOUBLE
         return self._engine.walk(job, (0, len(self._is_widened)), precision, interruption)
 

@@ -26,7 +26,7 @@ def _ranks(reference: Histograms, observed: Counts | None) -> Integers:
     return np.minimum(at_most, at_least)
 
 
-def _as_extreme(orders: Integers, least: Integers, target: Integers) -> int:
+def _as_extreme(orders: Counts, least: Counts, target: Counts) -> int:
     """How many replicates' sorted ranks come no later than the target's."""
     gaps = np.sort(orders[least == target[0]], axis=1) - target
     first_gaps = gaps[np.arange(len(gaps)), (gaps != 0).argmax(axis=1)]
@@ -70,7 +70,7 @@ class GlobalTest:
     def ranks(self, counts: Counts) -> Integers:
         return np.asarray(self._levels[self._orders(counts)])
 
-    def _orders(self, counts: Counts) -> Integers:
+    def _orders(self, counts: Counts) -> Counts:
         return self._order.take((self.columns(counts) + self.reference.offsets).T).T
 
     def _scan(self, studies: list[Counts]) -> tuple[Integers, Floats]:
