@@ -18,7 +18,7 @@ from bqlsim.engine.staging import COMPILED_STAGES, Stage, Stages
 from bqlsim.model.expression import Expression, Varies, in_order
 
 _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
-_PARTS_OF_THE_STEP = ("decays", "exact", "passing_on", "with_hidden_error")
+_PARTS_OF_THE_STEP = ("paces", "exact", "passing_on", "with_hidden_error")
 _EXPLICIT_STEP = f"""def explicit_step(frame, machine, own):
     equations = runge_kutta.Equations(*{{}}, derivatives, {", ".join(_PARTS_OF_THE_STEP)})
     runge_kutta.attempt(frame, machine, own, equations)
@@ -86,7 +86,7 @@ class Emitter:
             body = "\n    ".join([*lines, *self._stores[name]] or ["pass"])
             functions.append(f"def {name}(frame, inputs, rows):\n    {body}\n")
         called = [str(name) for name in self._lines if name not in _PARTS_OF_THE_STEP]
-        if "decays" in self._lines:
+        if "paces" in self._lines:
             functions.append(_EXPLICIT_STEP.format(shape))
             called.append("explicit_step")
         functions.append(f"KERNELS = {{x.__name__: traced(x) for x in ({', '.join(called)})}}\n")

@@ -205,7 +205,7 @@ class Engine:
                 while first < stop:
                     size = chunk_size(self._seconds_per_tile, bytes_each, left, threads)
                     if job.screen:
-                        size = screened_size(size, len(self.rows), left, threads)
+                        size = screened_size(size, len(self.rows), stop - first, left // threads)
                     yield job, first, (size := min(size, stop - first))
                     first, left = first + size, left - size
 

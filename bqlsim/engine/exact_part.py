@@ -27,10 +27,7 @@ from bqlsim.model.polynomial import Polynomial
 
 _MOVING = Varies.STATE | Varies.TIME | Varies.DOSE
 _LONGEST = 12  # a chain's solution grows as the square of its length
-# Decays, which are a chain's rate times the step. Under the first, its change is lost in rounding.
-# A chain that is slower than what it feeds does better without, until the method turns unstable.
-_LEAST_DECAY, _STABLE_DECAY = 0.05, 2.5
-_MOST_DECAY = 800.0  # which leaves nothing
+_MOST_DECAY = 800.0  # a chain's rate times the step, which leaves nothing
 # The pair's error estimate is too small by up to 1.3 times the decay, or 54 times, for what fades
 # early in the step. That error is at most the first stage's weight times the amount that moves.
 _HIDDEN_PER_DECAY, _MOST_HIDDEN, _FIRST_WEIGHT = 1.3, 54.0, 0.1
@@ -105,18 +102,14 @@ class _Chain:
         others = (i for i in range(len(self.rates)) if i not in self.members)
         return {i: x for i in others if (x := self.flow_into(i, integrals)) is not ZERO}
 
-    def decay(self, start: Sequence[Expression], size: Expression) -> Expression:
-        """Its rate times the step. Zero if that is small, or if there is nothing to solve."""
-        sources = self.sources()
+    def pace(self, start: Sequence[Expression]) -> list[Expression]:
+        """Its rate, that of the states it feeds when all is empty, and how much it has to pass."""
+        sources, fed = self.sources(), self.passed_on(dict.fromkeys(self.members, ONE))
         content = total(
             apply("absolute", start[i]) + apply("absolute", sources[i]) for i in self.members
         )
-        decay = self.loss * size
-        fed = self.passed_on(dict.fromkeys(self.members, ONE))
-        outflows = (apply("absolute", self.jacobian.get((i, i), ZERO)) for i in fed)
-        is_faster = apply("less", total(outflows), self.loss)
-        least = choose(is_faster, _LEAST_DECAY, _STABLE_DECAY)
-        return choose(apply("less", least, decay) * content, decay, ZERO)
+        outflows = at_zero((self.jacobian.get((i, i), ZERO) for i in fed), "amount", "time")
+        return [self.loss, total(apply("absolute", x) for x in outflows), content]
 
     def hidden_error(
         self, start: Sequence[Expression], errors: Sequence[Expression], decay: Expression
@@ -141,13 +134,13 @@ def exact_functions(
     inputs, states = [leaf("input", i) for i in range(3 * len(rates))], len(rates)
     inputs[:states] = amounts
     first, second, third = inputs[:states], inputs[states : 2 * states], inputs[2 * states :]
-    decays: list[Expression] = []
+    paces: list[Expression] = []
     exact: list[Expression] = []
     values = list(first)
     errors = [apply("absolute", x) for x in first] if members else first
     with_hidden = list(errors)
     for chain in (_Chain(own, rates, jacobian) for own in members):
-        decays += [chain.decay(first, second[0])] * len(chain.members)
+        paces += chain.pace(first) * len(chain.members)
         exact += chain.after(first, second[0]).values()
         for i in chain.members:
             values[i] = second[i]
@@ -156,7 +149,7 @@ def exact_functions(
         for i, more in chain.hidden_error(second, errors, third[chain.members[0]]).items():
             with_hidden[i] += more
     return {
-        "decays": decays,
+        "paces": paces,
         "exact": exact,
         "passing_on": values,
         "with_hidden_error": with_hidden,

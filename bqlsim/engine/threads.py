@@ -33,10 +33,14 @@ def chunk_size(seconds_per_tile: float | None, bytes_each: int, left: int, threa
     return WIDTH * math.ceil(tiles)
 
 
-def screened_size(size: int, samples: int, left: int, threads: int) -> int:
-    """A subject's close calls are confirmed together, and few replicates would not fill a tile."""
-    size = max(size, min(_TO_FILL_TILES, _MOST_BITS // max(samples, 1), left // threads))
-    return SINGLE.width * math.ceil(size / SINGLE.width)
+def screened_size(size: int, samples: int, in_span: int, per_thread: int) -> int:
+    """A subject's close calls are confirmed together, and few replicates would not fill a tile.
+
+    The last two arguments are how many replicates are left.
+    """
+    size = max(size, min(_TO_FILL_TILES, _MOST_BITS // max(samples, 1), per_thread), 1)
+    chunks = max(in_span // size, 1)  # so that no small one remains
+    return SINGLE.width * math.ceil(in_span / chunks / SINGLE.width)
 
 
 def on_threads(

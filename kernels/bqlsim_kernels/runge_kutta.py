@@ -9,6 +9,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from bqlsim_kernels import stepping
+from bqlsim_kernels.compilation import inline
 from bqlsim_kernels.layout import AMOUNTS
 from bqlsim_kernels.memory import Machine, Rows
 from bqlsim_kernels.simd import Lanes, anywhere, where
@@ -26,7 +27,7 @@ class Equations(NamedTuple):
     reads_time: bool
     has_roots: bool
     derivatives: Generated
-    decays: Generated  # from the amounts and the size: positive where a state is solved exactly
+    paces: Generated  # from the amounts: for each of them, the last three arguments of `_decay`
     exact: Generated  # from the amounts and a time: those states' amounts that much later
     passing_on: Generated  # from all states' values and the exact ones': values that agree
     with_hidden_error: Generated  # from the errors, the amounts and the decays
@@ -53,6 +54,17 @@ _ERROR = (
 # fmt: on
 _NODES = (0.161, 0.327, 0.9, 0.9800255409045097, 1.0, 1.0)
 _EXACT = {node: INCREMENTS + 2 + i for i, node in enumerate(_NODES[:-1])}  # the vector for each
+# Under the first decay, a chain's change is lost in rounding. A chain that is slower than what it
+# feeds is better left to the method, until that turns unstable at the second.
+_LEAST_DECAY, _STABLE_DECAY = 0.05, 2.5
+
+
+@lifted
+@inline
+def _decay(size: Lanes, rate: Lanes, rate_of_fed: Lanes, content: Lanes) -> Lanes:
+    """A chain's rate times the step, or zero where the method itself should follow the chain."""
+    decay, least = rate * size, where(rate_of_fed > rate, _STABLE_DECAY, _LEAST_DECAY)
+    return where(content > 0, where(decay > least, decay, 0.0), 0.0)
 
 
 def _combination(weights: Sequence[float], slopes: list[Vector]) -> Vector:
@@ -80,7 +92,8 @@ def attempt(frame: Rows, machine: Machine, own: Rows, model: Equations) -> None:
     start, size = [frame[AMOUNTS + i] for i in range(states)], own[SIZE]
     if model.reads_time:
         _set_stage_time(frame, machine, 0.0)
-    decays = _result(model.decays, frame, [*start, size])
+    paces = _result(model.paces, frame, start)
+    decays = [_decay(size, *paces[i : i + 3]) for i in range(0, len(paces), 3)]
     if decays:
         with when(_anywhere(reduce(operator.add, decays) > 0)):
             for node, which in _EXACT.items():
