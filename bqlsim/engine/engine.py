@@ -17,7 +17,7 @@ from bqlsim.engine.design import Observations, Samples, build_design, observing
 from bqlsim.engine.failures import RecordLabels, explain_failure
 from bqlsim.engine.growth import TRIALS, growth_kinds
 from bqlsim.engine.job import Chunk, Job, Span, Tolerances
-from bqlsim.engine.linking import Linked, link, machine_settings
+from bqlsim.engine.linking import Linked, compile_ahead, link, machine_settings
 from bqlsim.engine.parameters import ParameterVectors
 from bqlsim.engine.program import Variant, program_for
 from bqlsim.engine.screening import screened
@@ -234,9 +234,12 @@ class Engine:
         tiles = Tiles.consecutive(self.design, *span, precision.width)
         return walk(self._link(precision), self.design, job, tiles, interruption)
 
-    def compile(self, precision: Precision) -> None:
+    def compile(self, *precisions: Precision) -> None:
         """Before threads start, so that Ctrl-C can stop the compiler."""
-        self._link(precision)
+        if missing := [x for x in precisions if x not in self._linked]:
+            compile_ahead(self._program, self.design, missing)
+        for precision in missing:
+            self._linked[precision] = link(self._program, self.design, self._settings(), precision)
 
     def _failure(self, walked: Walked) -> Error:
         record = self.design.records[walked.machine["failed_record"]]
@@ -247,8 +250,7 @@ class Engine:
         return machine_settings(self.model, self._program, self.design)
 
     def _link(self, precision: Precision) -> Linked:
-        if precision not in self._linked:
-            self._linked[precision] = link(self._program, self.design, self._settings(), precision)
+        self.compile(precision)
         return self._linked[precision]
 
 

@@ -1,11 +1,14 @@
 """Compiles a program with the solver that it needs, and describes both to the walk."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bqlsim.base.arrays import Floats
+from bqlsim.base.validation import threads_to_use
 from bqlsim.engine.design import Design
 from bqlsim.engine.frame import stacked
 from bqlsim.engine.program import Program
@@ -29,13 +32,20 @@ class Linked:
     takes_steps: bool
 
 
+def compile_ahead(program: Program, design: Design, precisions: Sequence[Precision]) -> None:
+    """The first run after installing is quicker where all that it needs is compiled together."""
+    # Numba is imported only within functions, so that loading and validating stay quick.
+    from bqlsim_kernels.second_compiler import compile_on_two_cores
+
+    if threads_to_use(None) > 1:
+        wanted = (_callbacks(program, design, x) | _entry_points(x) for x in precisions)
+        compile_on_two_cores([kernel for own in wanted for kernel in own.values()])
+
+
 def link(
     program: Program, design: Design, settings: dict[str, Any], precision: Precision
 ) -> Linked:
     """Compiles what is not cached. `settings` are the machine's fields that are no addresses."""
-    # Numba is imported only here, so that loading and validating stay quick.
-    from bqlsim_kernels import compilation
-
     workspace = {
         "series": design.most_series * layout.SERIES_ROWS * layout.ROWS_PER_TIME,
         "scratch": program.solving.scratch_rows,
@@ -44,19 +54,15 @@ def link(
     }
     constants = program.code.constants
     first_rows, frame_rows = stacked(workspace, len(constants))
-    addresses = {
-        name: compilation.callback(function, arguments, precision).address
-        for functions, arguments in _callbacks(program, design, precision)
-        for name, function in functions.items()
-    }
+    callbacks = _callbacks(program, design, precision)
+    addresses = {name: kernel.compiled().address for name, kernel in callbacks.items()}
     addresses |= {name: indices.ctypes.data for name, indices in program.solving.indices.items()}
     machine = np.zeros(1, dtype=layout.MACHINE)
     for name, value in (settings | first_rows | addresses).items():
         machine[name] = value
+    kernels = {name: kernel.compiled() for name, kernel in _entry_points(precision).items()}
     takes_steps = not program.structure.is_exact
-    return Linked(
-        precision, _entry_points(precision), machine.tobytes(), constants, frame_rows, takes_steps
-    )
+    return Linked(precision, kernels, machine.tobytes(), constants, frame_rows, takes_steps)
 
 
 def machine_settings(model: Model, program: Program, design: Design) -> dict[str, Any]:
@@ -88,30 +94,35 @@ def machine_settings(model: Model, program: Program, design: Design) -> dict[str
 
 def _entry_points(precision: Precision) -> dict[str, Any]:
     from bqlsim_kernels import confirming, counting, walk
-    from bqlsim_kernels.compilation import entry_point
+    from bqlsim_kernels.compilation import Kernel
 
-    on_bits: dict[str, Any] = {"count": (counting.count, counting.count_arguments)}
+    entry_point = partial(Kernel, is_entry_point=True)
+    kernels = {"count": entry_point(counting.count, counting.count_arguments)}
     if precision == layout.SINGLE:
-        on_bits["list_lanes"] = confirming.list_lanes, confirming.list_arguments
-        on_bits["correct"] = confirming.correct, confirming.correct_arguments
-    kernels = {name: entry_point(x, takes, layout.DOUBLE) for name, (x, takes) in on_bits.items()}
+        kernels["list_lanes"] = entry_point(confirming.list_lanes, confirming.list_arguments)
+        kernels["correct"] = entry_point(confirming.correct, confirming.correct_arguments)
     return kernels | {"walk": entry_point(walk.walk, walk.walk_arguments, precision)}
 
 
-def _callbacks(program: Program, design: Design, precision: Precision) -> list[tuple[Any, Any]]:
-    """Only the functions that this study can reach, in sets that take the same arguments."""
+def _callbacks(program: Program, design: Design, precision: Precision) -> dict[str, Any]:
+    """Only the functions that this study can reach."""
     from bqlsim_kernels import compilation, language, memory
 
     generated = dict(compilation.load_generated(program.code.source, language.NAMES).KERNELS)
     step = {name: generated.pop(name) for name in {"explicit_step"} & set(generated)}
     stages = {name: generated.pop(name) for name in map(str, COMPILED_STAGES)}
-    return [
-        (stages, memory.stage_arguments),
-        (step, memory.step_arguments),
-        (generated, memory.equation_arguments),
-        (_dosing(design), memory.dosing_arguments),
-        (_solver(program.structure, design, precision), memory.solver_arguments),
-    ]
+    by_arguments = {
+        memory.stage_arguments: stages,
+        memory.step_arguments: step,
+        memory.equation_arguments: generated,
+        memory.solver_arguments: _solver(program.structure, design, precision),
+        memory.dosing_arguments: _dosing(design),
+    }
+    return {
+        name: compilation.Kernel(function, arguments, precision)
+        for arguments, functions in by_arguments.items()
+        for name, function in functions.items()
+    }
 
 
 def _dosing(design: Design) -> dict[str, Any]:

@@ -47,7 +47,7 @@ def choose_screen(
 
     None where the screen is unreliable or would save little.
     """
-    if job.values or not _is_long(engine, replicates, math.ceil(_SUBJECT_DRAWS / engine.subjects)):
+    if job.values or not _may_be_long(engine, replicates):
         return None
     vectors, is_widened = widened_vectors(engine, table, _SUBJECT_DRAWS, SINGLE.width, residual=1)
     if not _is_long(engine, replicates, len(is_widened)):
@@ -55,6 +55,16 @@ def choose_screen(
     job = replace(job, seed=PILOT_SEED, parameters=vectors, values=True, tolerant=True)
     key = fingerprint("screen", engine.fingerprint(job))
     return remembered(key, lambda: _Pilot(engine, job, is_widened).best(threads))
+
+
+def compile_for_screening(engine: Engine, replicates: int) -> None:
+    """Before any pilot, so that the two precisions are compiled side by side."""
+    if _may_be_long(engine, replicates):
+        engine.compile(DOUBLE, SINGLE)
+
+
+def _may_be_long(engine: Engine, replicates: int) -> bool:
+    return _is_long(engine, replicates, math.ceil(_SUBJECT_DRAWS / engine.subjects))
 
 
 def _is_long(engine: Engine, replicates: int, pilot: int) -> bool:
@@ -72,11 +82,10 @@ class _Pilot:
         self._is_log, self._starts = engine.design.is_log, engine.design.sample_starts
 
     def best(self, threads: int) -> Screen | None:
-        self._engine.compile(DOUBLE)
+        self._engine.compile(DOUBLE, SINGLE)
         (precise,) = _on_threads(self._walk, [None], threads)
         if not precise.is_finished:  # the run will say why
             return None
-        self._engine.compile(SINGLE)
         controls = self._controls(int(precise.machine["longest_span"]))
         trials = filter(None, _on_threads(partial(self._trial, precise), controls, threads))
         trial = min(trials, key=lambda x: x.cost, default=None)

@@ -20,7 +20,7 @@ from bqlsim.engine.calibration import required, run_accuracy, typical_values
 from bqlsim.engine.engine import Engine
 from bqlsim.engine.job import Chunk, Job, Span
 from bqlsim.engine.order_statistics import from_tiles
-from bqlsim.engine.screen_pilot import choose_screen
+from bqlsim.engine.screen_pilot import choose_screen, compile_for_screening
 from bqlsim.plan.plan import Plan
 from bqlsim.replicates.conditional.effects import conditioned
 from bqlsim.replicates.options import Advance, Progress, Simulation
@@ -66,6 +66,8 @@ class Simulated(Source):
             needed = self.replicates * reducer.columns
             require_memory(needed, f"{self.replicates:,} replicates", remedy)
 
+        if simulation.screen and not reducer.needs_values:
+            compile_for_screening(engine, self.replicates)
         seed = seed_to_use(simulation.seed)
         with recording() as files:
             variation = _variation(engine, plan, simulation, seed)

@@ -87,6 +87,9 @@ class FunctionCache(caching.NullCache):  # type: ignore[misc]
         name = f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}.{variant}"
         self._files = _CheckedFiles(str(cache_folder()), name, source_stamp=None)
 
+    def exists(self) -> bool:
+        return os.path.exists(self._files._index_path)
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
         payload = self._files.load(str(signature))

@@ -8,8 +8,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 from numba.core import event
@@ -32,7 +31,7 @@ _INTERNAL = {
     "no_cfunc_wrapper": True,
     "pipeline_class": HelperPipeline,
 }
-_GENERATED = "bqlsim_model_"
+_OURS, _GENERATED = "bqlsim_kernels.", "bqlsim_model_"
 _lock = threading.RLock()
 _precision = ContextVar("precision", default=DOUBLE)
 
@@ -81,47 +80,60 @@ def kernel(function: Function) -> Function:
     return cast(Function, register_jitable(**_INTERNAL)(function))
 
 
-def _once(function: Function) -> Function:
-    """`cache`, even for threads that ask at the same time."""
-    cached = cache(function)
+class Kernel(NamedTuple):
+    """Python calls an entry point, without the GIL. Kernels call any other by its `address`."""
 
-    @wraps(function)
-    def locked(*arguments: Any) -> Any:
-        with _lock:
-            return cached(*arguments)
+    function: Callable[..., Any]
+    arguments: Arguments
+    precision: Precision = DOUBLE
+    is_entry_point: bool = False
 
-    return cast(Function, locked)
+    @property
+    def is_importable(self) -> bool:
+        module = self.function.__module__
+        is_named = getattr(sys.modules[module], self.function.__qualname__, None) is self.function
+        return is_named and module.startswith(_OURS)
+
+    @property
+    def is_cached(self) -> bool:
+        return FunctionCache(self.function, self.precision.real).exists()
+
+    @property
+    def is_loaded(self) -> bool:
+        return self in _loaded
+
+    def compiled(self) -> Any:
+        """Or loaded from the cache. Only once, even for threads that ask at the same time."""
+        with _lock, compiling_in(self.precision):
+            if not self.is_loaded:
+                _loaded[self] = self._as_entry_point() if self.is_entry_point else self._as_c()
+            return _loaded[self]
+
+    def _as_entry_point(self) -> Any:
+        dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(self.function)
+        _compile(dispatcher, self.function, self.arguments())
+        dispatcher.disable_compile()
+        return dispatcher
+
+    def _as_c(self) -> Any:
+        callback = CFunc(self.function, (self.arguments(), numba.types.void), {}, dict(_OPTIONS))
+        _compile(callback, self.function)
+        return callback
 
 
-@_once
-def entry_point(function: Callable[..., Any], arguments: Arguments, chosen: Precision) -> Any:
-    """Compile, or load from the cache, a kernel that Python calls without the GIL."""
-    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    with compiling_in(chosen):
-        _compile(dispatcher, function, arguments())
-    dispatcher.disable_compile()
-    return dispatcher
-
-
-@_once
-def callback(function: Callable[..., Any], arguments: Arguments, chosen: Precision) -> Any:
-    """Compile, or load from the cache, a kernel that others call through its `address`."""
-    with compiling_in(chosen):
-        compiled = CFunc(function, (arguments(), numba.types.void), {}, dict(_OPTIONS))
-        _compile(compiled, function)
-    return compiled
+_loaded: dict[Kernel, Any] = {}
 
 
 def _compile(target: Any, function: Callable[..., Any], *signature: Any) -> None:
     with event.install_listener("numba:run_pass", _announcer):
         # Only for our own modules does the cache's folder, or the name, say which code it is.
-        if function.__module__.startswith(("bqlsim_kernels.", _GENERATED)):
+        if function.__module__.startswith((_OURS, _GENERATED)):
             target._cache = FunctionCache(function, precision().real)
         target.compile(*signature)
 
 
 def load_generated(source: str, known: Mapping[str, Any]) -> types.ModuleType:
-    """Turn generated source into a module whose functions `callback` can cache.
+    """Turn generated source into a module whose functions can be cached.
 
     `known` has the names that it may use.
     """

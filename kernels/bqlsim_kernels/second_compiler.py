@@ -1,0 +1,46 @@
+"""A second process that fills the cache while the first compiles. Numba uses one core in each.
+
+It takes the same kernels in the opposite order, until the two meet. Nothing depends on it: whatever
+it fails to cache, the first process compiles itself.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from bqlsim_kernels.compilation import Kernel
+
+
+def compile_on_two_cores(kernels: Sequence[Kernel]) -> None:
+    missing = (x for x in dict.fromkeys(kernels) if not x.is_loaded)
+    shared = [x for x in missing if x.is_importable and not x.is_cached]
+    if len(shared) < 2:
+        return
+    with suppress(OSError), _started(shared[:0:-1]) as second:
+        try:
+            for kernel in kernels:
+                if kernel in shared[1:] and all(x.is_cached for x in shared if x != kernel):
+                    second.wait()  # it is at work on this last one
+                kernel.compiled()
+        finally:
+            second.kill()
+
+
+def _started(kernels: Sequence[Kernel]) -> subprocess.Popen[bytes]:
+    # Not by multiprocessing, which would run the user's script again.
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__, pickle.dumps(kernels).hex()],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+
+
+if __name__ == "__main__":
+    for kernel in pickle.loads(bytes.fromhex(sys.argv[1])):
+        if not kernel.is_cached:
+            kernel.compiled()
