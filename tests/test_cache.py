@@ -4,13 +4,15 @@ import ctypes
 import errno
 import os
 import shutil
+import subprocess
+import sys
 import time
 
 import numpy as np
 import pytest
 
 from bqlsim_kernels import caching, compilation, memory
-from bqlsim_kernels.layout import DOUBLE, WIDTH
+from bqlsim_kernels.layout import WIDTH
 
 SOURCE = "def fill(frame, inputs, rows):\n    frame[0, 0] = 42.0\n"
 
@@ -24,11 +26,34 @@ def folder(tmp_path, monkeypatch):
 def was_cached():
     """Builds and calls a kernel, as a new process would."""
     function = compilation.load_generated(SOURCE, {}).fill
-    compiled = compilation.callback.__wrapped__(function, memory.stage_arguments, DOUBLE)
+    compiled = compilation.Kernel(function, memory.stage_arguments)._as_c()
     frame = np.zeros(WIDTH)
     ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(compiled.address)(frame.ctypes.data, 0, 0)
     assert frame[0] == 42
     return bool(compiled.cache_hits)
+
+
+# Prints which of two kernels came from the cache, and so from the second process.
+TWO_KERNELS = """
+import sys
+from bqlsim_kernels import confirming, counting
+from bqlsim_kernels.compilation import Kernel
+from bqlsim_kernels.second_compiler import compile_on_two_cores
+sys.executable = sys.argv[1]
+kernels = [
+    Kernel(counting.count, counting.count_arguments, is_entry_point=True),
+    Kernel(confirming.correct, confirming.correct_arguments, is_entry_point=True),
+]
+compile_on_two_cores(kernels)
+print([len(x.compiled().stats.cache_hits) for x in kernels])
+"""
+
+
+@pytest.mark.parametrize(("python", "hits"), [(sys.executable, [0, 1]), ("no-such-file", [0, 0])])
+def test_a_second_process_shares_the_compiling_if_it_can_start(tmp_path, monkeypatch, python, hits):
+    monkeypatch.setenv("BQLSIM_CACHE_DIR", str(tmp_path))
+    printed = subprocess.check_output([sys.executable, "-c", TWO_KERNELS, python], text=True)
+    assert printed.strip() == str(hits)
 
 
 def flipped(content):

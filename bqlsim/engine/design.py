@@ -66,12 +66,17 @@ class Design:
 
 def observing(design: Design, observed: Observations) -> Design:
     """The same design, with these records observed."""
-    records, rows = design.records.copy(), observed.rows
+    records = design.records.copy()
     records["flags"] &= ~(layout.OBSERVE | layout.ON_LOG_SCALE)
-    records["flags"][rows] |= layout.OBSERVE + layout.ON_LOG_SCALE * np.int32(observed.is_log)
     records["sample"] = 0
-    records["sample"][rows] = np.arange(len(rows))
+    _mark_samples(records, observed)
     return replace(design, records=records, **_sample_fields(design.starts, observed))
+
+
+def _mark_samples(records: NDArray[np.void], observed: Observations) -> None:
+    rows = observed.rows
+    records["flags"][rows] |= layout.OBSERVE + layout.ON_LOG_SCALE * np.int32(observed.is_log)
+    records["sample"][rows] = np.arange(len(rows))
 
 
 def _sample_fields(starts: Integers, observed: Observations) -> dict[str, Any]:
@@ -114,7 +119,6 @@ def build_design(program: Program, inputs: ModelData, observed: Observations) ->
         + layout.SCHEDULED * scheduled
         + layout.BOLUS * is_bolus
         + layout.HOLD_TIED_DOSES * ~events.is_dose * (inputs.study.options.ties == "sample_first")
-        + layout.OBSERVE * is_observed
         + layout.SWITCH_OFF * (inputs.compartments < 0)
     )
     records["number"] = np.arange(len(records))
@@ -128,8 +132,7 @@ def build_design(program: Program, inputs: ModelData, observed: Observations) ->
         np.abs(inputs.compartments)
     ]
     records["position"] = events.count_so_far(~events.is_dose)
-    records["sample"][observed.rows] = np.arange(len(observed.rows))
-    records["flags"][observed.rows] |= layout.ON_LOG_SCALE * np.int32(observed.is_log)
+    _mark_samples(records, observed)
     _check_infusions(inputs, is_dose)
     if inputs.model.compartments:
         check_time_order(inputs.table, inputs.study.roles, events)

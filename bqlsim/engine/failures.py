@@ -65,7 +65,7 @@ class RecordLabels:
             data.table.source,
             data.table.lines,
             starts,
-            [str(name) for name in data.study.ids[starts]],
+            list(map(str, data.study.ids[starts].to_list())),
             {node.key: data.values(node) for node in read},
             design.settling >= layout.WHOLE_HISTORY,
         )

@@ -46,6 +46,8 @@ class Frame:
                 return rows["carried"] + self._carried.index(node.value)
             case "time":
                 return layout.STAGE_TIME
+            case "latest_y":
+                return layout.Y
             case "margin":
                 return layout.MARGIN
             case "root_slack":

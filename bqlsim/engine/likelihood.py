@@ -4,7 +4,17 @@ import math
 
 from bqlsim.base.errors import InputError
 from bqlsim.model.calculus import are_linear, derivatives
-from bqlsim.model.expression import Expression, Varies, apply, at_zero, choose, leaf, leaves, total
+from bqlsim.model.expression import (
+    ONE,
+    Expression,
+    Varies,
+    apply,
+    at_zero,
+    choose,
+    leaf,
+    leaves,
+    total,
+)
 from bqlsim.model.functions import FUNCTIONS
 from bqlsim.model.model import Model
 
@@ -34,9 +44,10 @@ def log_likelihood(model: Model, y: Expression) -> Expression:
         )
     (mean,) = at_zero([y], "residual_normal")
     slopes = [derivatives([y], normal)[0] for normal in normals]
-    sd = apply("sqrt", total(slope * slope for slope in slopes))
-    z = choose(apply("equal", mean, -math.inf), math.inf, (bound - mean) / sd)
-    density, tail = z * z * -0.5 - apply("log", sd), _log_phi(z * SIDE)
+    variance = total(slope * slope for slope in slopes)
+    sd, gap = apply("sqrt", variance), bound - mean
+    z = choose(apply("equal", mean, -math.inf), math.inf, gap / sd)
+    density, tail = (gap * gap / variance + apply("log", variance)) * -0.5, _log_phi(z * SIDE)
     whole = choose(SIDE, tail, density)
     if model.definition.truncated_at is None:
         return whole
@@ -54,5 +65,6 @@ def _logarithm(y: Expression) -> Expression:
 
 
 def _log_phi(z: Expression) -> Expression:
-    far = z * z * -0.5 - apply("log", -z * math.sqrt(2 * math.pi))  # where phi underflows
-    return choose(apply("less", z, -30), far, apply("log", FUNCTIONS["phi"](z)))
+    is_far = apply("less", z, -30)  # where phi underflows
+    factor = choose(is_far, ONE / (z * -math.sqrt(2 * math.pi)), FUNCTIONS["phi"](z))
+    return apply("log", factor) + choose(is_far, z * z * -0.5, 0)

@@ -25,7 +25,7 @@ class Variant:
 
     switched: frozenset[int] = frozenset()  # the compartments that are off at some time
     solver: Solver | None = None  # tests can insist on one
-    likelihood: bool = False  # whether y gives way to the log-likelihood of the observed result
+    likelihood: bool = False  # whether y gives way to the log-likelihood of the results so far
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,9 @@ def _build(keyed: _ByStructure, variant: Variant) -> Program:
     solving = solver_inputs(structure)
     (y,) = substitute([model.y], effects.in_normals)
     residual = (
-        Residual(log_likelihood(model, y), 0) if variant.likelihood else residual_model(model, y)
+        Residual(log_likelihood(model, y) + leaf("latest_y"), 0)
+        if variant.likelihood
+        else residual_model(model, y)
     )
     sizes = {
         "subject_normals": whole_draws(effects.subject_normals),

@@ -13,7 +13,7 @@ from bqlsim_kernels.layout import SINGLE, WIDTH
 
 _CHUNK_SECONDS = 0.05  # keeps progress and Ctrl-C responsive
 _LEAST_SECONDS = 1e-3  # that are worth handing to another thread
-_CHUNK_BYTES = 2**19  # so that simulated values stay in the cache, or fill just one tile
+_CHUNK_BYTES = 2**22  # so that simulated values stay in the last cache, or fill just one tile
 _TO_FILL_TILES, _MOST_BITS = 1024, 2**26  # replicates in a screened chunk, and its samples
 
 Reduced = TypeVar("Reduced")

@@ -52,6 +52,7 @@ _LEAVES = {
     "tolerance": Varies.STATE,
     "root_slack": Varies.STATE,
     "margin": Varies.STATE,  # the screen's
+    "latest_y": Varies.STATE,  # of the subject, which is zero before its first sample
     "input": Varies.STATE,  # by number, of a function that the solver calls
     "right_side": Varies.STATE,  # of the stiff method's linear system
     "inflow": Varies.DOSE,

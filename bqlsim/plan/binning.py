@@ -10,6 +10,7 @@ from bisect import bisect, insort
 from functools import cache
 
 import numpy as np
+import polars as pl
 
 from bqlsim.base.arrays import Floats, Integers
 
@@ -20,6 +21,8 @@ _DIFFUSE_BINS = 8  # for samples that are spread evenly
 def automatic_edges(x: Floats, strata: Integers, subjects: Integers) -> list[Floats]:
     """Each stratum's edges: the whole study's where those suit it, so that bins can be pooled."""
     shared = _edges(*_Design(x, subjects).cuts())
+    if not strata.any():
+        return [shared]
     order = np.argsort(strata, kind="stable")
     edges = []
     for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
@@ -37,7 +40,7 @@ def edges_between(values: Floats) -> Floats:
 class _Design:
     def __init__(self, x: Floats, subjects: Integers) -> None:
         order = np.argsort(x, kind="stable")
-        self.x, self.who, self.subjects = x[order], subjects[order], len(np.unique(subjects))
+        self.x, self.who, self.subjects = x[order], subjects[order], pl.Series(subjects).n_unique()
         self.gaps = np.diff(self.x)
         self._strength = cache(self._measure_strength)
         self.breaks = self._breaks()

@@ -49,6 +49,9 @@ def number_rows(keys: pl.DataFrame) -> tuple[pl.DataFrame, Integers]:
 
 def _codes(column: pl.Series) -> Integers:
     """In the order of the values, with nulls last."""
+    if column.dtype.is_float():  # far quicker than ranking where few are distinct, as with bins
+        distinct = column.unique().sort(nulls_last=True)
+        return distinct.search_sorted(column).to_numpy().astype(np.int64)
     return column.rank("dense").fill_null(len(column) + 1).to_numpy().astype(np.int64)
 
 

@@ -92,7 +92,7 @@ class Limits:
         limits = sources[winner or "option"]
         for name, values in sources.items():
             differs = ~np.isnan(limits + values) & ~np.isclose(limits, values, 1e-6, 0)
-            differs &= results.is_sample & ~(self.is_converted & is_rounded(values, limits))
+            differs &= results.is_sample & ~self._are_rounded(values, limits)
             if winner is None and differs.any():
                 row = int(differs.argmax())
                 rival = "column" if np.isnan(self.given[row]) else "option"
@@ -107,9 +107,12 @@ class Limits:
 
     def are_under(self, values: Floats) -> Flags:
         """The logarithm of a result at the very limit may have been rounded down."""
-        return np.asarray(
-            (values < self.values) & ~(self.is_converted & is_rounded(values, self.values))
-        )
+        return np.asarray((values < self.values) & ~self._are_rounded(values, self.values))
+
+    def _are_rounded(self, values: Floats, limits: Floats) -> Flags:
+        rounded = np.broadcast_to(self.is_converted, values.shape).copy()
+        rounded[rounded] = is_rounded(values[rounded], limits[rounded])
+        return rounded
 
     def lacking_analytes(self, is_sample: Flags) -> Flags:
         """The records of each analyte for which nothing states a limit or marks a result."""

@@ -104,8 +104,8 @@ def left_hidden(
 ) -> Flags:
     """The BQL samples with MDV=1 that stay out."""
     events, candidates = study.events, hidden & is_below
-    if not candidates.any():
-        return candidates
+    if not (candidates.any() and (hidden & measured).any()):
+        return np.zeros_like(hidden)
     rows = np.flatnonzero((is_below | measured) & study.events.is_dosed)
     samples = pl.DataFrame(
         {"below": is_below, "hidden": hidden, "subject": events.subject, "analyte": analytes}

@@ -32,16 +32,15 @@ def stopped_subjects(study: "Study", samples: pl.DataFrame, analytes: Integers) 
         return samples["id"].clear()
     for run in _RUNS:
         # Only the first time that a series meets the rule after a quantified result tells.
-        marked = schedule.filter(pl.col("streak") <= run).with_columns(met=pl.col("streak") == run)
-        marked = marked.filter(pl.col("met").any().over("arm"))
-        if len(stopped := _stopped(marked, [])):
-            whole = schedule.with_columns(met=pl.col("streak") == run)
-            if all(
-                len(_stopped(marked.with_columns(part=cells[marked["row"]]), ["part"]))
-                for cells in _subject_columns(study)
-                if _may_set_schedules(whole.with_columns(part=cells[whole["row"]]))
-            ):
-                return stopped
+        whole = schedule.with_columns(met=pl.col("streak") == run)
+        arms = whole["arm"].filter(whole["met"]).unique().implode()
+        marked = whole.filter(pl.col("streak") <= run, pl.col("arm").is_in(arms))
+        if len(stopped := _stopped(marked, [])) and all(
+            len(_stopped(marked.with_columns(part=cells[marked["row"]]), ["part"]))
+            for cells in _subject_columns(study)
+            if _may_set_schedules(whole.with_columns(part=cells[whole["row"]]))
+        ):
+            return stopped
     return samples["id"].clear()
 
 
@@ -70,7 +69,12 @@ def _schedule(study: "Study", samples: pl.DataFrame, analytes: Integers) -> pl.D
     if len(np.unique(doses)) > len(doses) / 3:  # as when they go by weight
         doses = np.round(np.log2(np.maximum(doses, 1e-300)))
     nominal = study.table.numbers(study.roles["nominal"], np.zeros(len(events.time), dtype=bool))
-    frame = samples.select("row", "id", "status", "limit").with_columns(
+    status = pl.col("status")
+    frame = samples.select(
+        *("row", "id", "limit"),
+        is_taken=status != "missing",  # a sample that is listed without a result was not
+        is_counted=status.is_in(EVALUABLE),
+        is_below=status == "below",
         analyte=analytes[rows],
         dose=doses[events.subject[rows]],
         doses=events.count_so_far(events.is_dose)[rows],
@@ -80,14 +84,13 @@ def _schedule(study: "Study", samples: pl.DataFrame, analytes: Integers) -> pl.D
     series = np.cumsum(events.is_first | events.is_reset)[rows] * (analytes.max() + 1)
     frame = frame.with_columns(series=series + analytes[rows]).sort("series", maintain_order=True)
     frame = frame.with_columns(position=_since(frame["series"].is_first_distinct().to_numpy()))
-    # A sample that is listed without a result was not taken either.
-    taken = frame.filter(pl.col("status") != "missing")
-    taken = taken.with_columns(last=pl.col("series").is_last_distinct())
-    counted = taken.filter(pl.col("status").is_in(EVALUABLE))
-    below, series = (counted["status"] == "below").to_numpy(), counted["series"].to_numpy()
+    taken = frame.filter("is_taken").with_columns(last=pl.col("series").is_last_distinct())
+    counted = taken.filter("is_counted")
+    below, series = counted["is_below"].to_numpy(), counted["series"].to_numpy()
     opens, ends = np.diff(series, prepend=-1) > 0, np.diff(series, append=-1) != 0
     streak = _since(~below | opens)
-    return counted.with_columns(
+    return counted.select(
+        *("row", "id", "analyte", "doses", "period", "time", "last"),
         streak=np.where(below[np.arange(len(below)) - streak], 0, streak),  # after a quantified one
         trailing=below & below[np.arange(len(below)) + _since((~below | ends)[::-1])[::-1]],
         arm=pl.struct("analyte", "dose", "doses", "period", "limit", "position").hash(),

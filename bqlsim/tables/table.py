@@ -81,6 +81,8 @@ class Table:
             return np.full(len(self), np.nan)
         cells = self.frame[column]
         values = cells.cast(pl.Float64, strict=False).to_numpy(writable=True)
+        if where is not None and not where.any():
+            return values
         unreadable = ~np.isfinite(values) & cells.is_not_null().to_numpy()
         if where is not None:
             unreadable &= where

@@ -66,7 +66,9 @@ def _take_given(
 ) -> None:
     """Read normals from the subject's own table in place of drawing them."""
     for lane in range(lane_count()):
-        draw = words(frame + machine.replicates)[0, lane] % np.uint32(own.shape[1])
+        draw = words(frame + machine.replicates)[0, lane]
+        if draw >= own.shape[1]:  # a division is slow, and the sampler needs none
+            draw %= np.uint32(own.shape[1])
         for i in range(rows):
             frame[row + i, lane] = own[column + i, draw]
 
@@ -132,7 +134,7 @@ def _start_subject(frame: Rows, machine: Machine, subject: int, given: Array) ->
     else:
         _draw(frame, machine, row, rows, subject, random.SUBJECT_EFFECTS, 0)
     machine.residual_block = -1
-    frame[FAULT], frame[FAULTED, 0] = 0.0, 0.0
+    frame[FAULT], frame[FAULTED, 0], frame[Y] = 0.0, 0.0, 0.0
     call_model(machine.subject, frame, numbers_at(0), frame)
 
 

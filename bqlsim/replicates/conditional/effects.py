@@ -96,14 +96,14 @@ class _Likelihood:
         )
         results = Observations(rows, results=columns)
         self.engine = Engine(engine.model, plan.study, results, engine.tolerances)
-        self.subjects, self.starts = np.unique(samples["subject"].to_numpy(), return_index=True)
+        self.subjects, sizes = np.unique(samples["subject"].to_numpy(), return_counts=True)
+        self.last_samples = np.cumsum(sizes) - 1
         self.threads = threads
         self.control = run_accuracy(engine, engine.parameters.default, threads).control
 
     def __call__(self, particles: Particles) -> Floats:
         def per_subject(chunk: Chunk) -> Floats:
-            with np.errstate(invalid="ignore"):
-                return np.add.reduceat(chunk.tiles, self.starts, axis=1)
+            return chunk.tiles.take(self.last_samples, axis=1)
 
         fit: Floats = np.zeros(particles.shape[::2])
         parameters = self.engine.parameters.default

@@ -31,7 +31,8 @@ class Sampler:
     def __init__(
         self, log_likelihood: Callable[[Particles], Floats], shape: tuple[int, int, int], seed: int
     ) -> None:
-        self._log_likelihood, self._random = log_likelihood, np.random.default_rng([seed, 2])
+        self._log_likelihood = log_likelihood
+        self._random = np.random.Generator(np.random.SFC64([seed, 2]))  # NumPy's quickest
         self.particles = self._random.standard_normal(shape, dtype=np.float32)
         self._fit, self._power = log_likelihood(self.particles), np.zeros((shape[0], 1))
         self._stride = np.full((shape[0], 1, 1), 0.9, dtype=np.float32)

@@ -15,9 +15,9 @@ _TIME_UNITS = ("RLTU", "FRLTU", "RRLTU")
 
 
 def _text(table: Table, name: str) -> pl.Series:
-    column = table.find(name)
-    cells = table.frame[column] if column else pl.repeat("", len(table), eager=True)
-    return cells.cast(pl.String).fill_null("").str.to_uppercase()
+    if (column := table.find(name)) is None:
+        return pl.repeat("", len(table), eager=True)
+    return table.frame[column].cast(pl.String).fill_null("").str.to_uppercase()
 
 
 def with_cdisc_doses(records: Records) -> Records:
