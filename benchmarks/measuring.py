@@ -16,10 +16,10 @@ import bqlsim
 WORKLOADS = Path(__file__).with_name("workloads")
 
 
-def workload(name):
-    options = json.loads((WORKLOADS / "checks.json").read_text())[name]
-    model = bqlsim.load_model(WORKLOADS / f"{name}.toml")
-    return model, bqlsim.load_study(WORKLOADS / f"{name}.csv"), options
+def workload(name, folder=WORKLOADS):
+    options = json.loads((folder / "checks.json").read_text())[name]
+    model = bqlsim.load_model(folder / f"{name}.toml")
+    return model, bqlsim.load_study(folder / f"{name}.csv"), options
 
 
 def seconds(action, rounds=3):

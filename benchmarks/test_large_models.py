@@ -29,11 +29,14 @@ def twenty_compartments(shape, elimination):
 
 
 def ready_and_running(report, label, text, study):
-    bqlsim.predict(parse_model(text), study)  # the solver is then cached
+    bqlsim.check(parse_model(text), study, replicates=320)  # the solver is then cached
     start, model = time.perf_counter(), never_compiled(text)
     samples = len(bqlsim.predict(model, study))
     report(f"{label}: seconds until a new model is ready", time.perf_counter() - start)
-    taken = seconds(lambda: bqlsim.check(model, study, replicates=320, threads=1))
+    start = time.perf_counter()
+    bqlsim.check(model, study, replicates=320, threads=1)
+    report(f"{label}: seconds for its first check, with the pilots", time.perf_counter() - start)
+    taken = seconds(lambda: bqlsim.check(model, study, replicates=320, threads=1), rounds=1)
     report(f"{label}: ns per sample", taken / 320 / samples * 1e9)
 
 

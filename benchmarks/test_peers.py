@@ -12,43 +12,51 @@ import pytest
 import bqlsim
 import peers
 from measuring import WORKLOADS, seconds, workload
+from variations import VARIATIONS, written
 
 # Replicates, and the goal as a multiple of mrgsolve's speed.
 CASES = {
     "oral1": (40_000, 120),
     "multi2": (10_000, 200),
-    "infusion3": (20_000, 150),
+    "infusion3": (40_000, 150),
     "steady2": (10_000, 200),
-    "metabolite": (10_000, 200),
-    "saturable": (1600, 60),
-    "tmdd": (800, 60),
-    "monitoring": (320, 60),
-    "saturable_steady": (1600, 120),
+    "metabolite": (20_000, 200),
+    "saturable": (5000, 60),
+    "tmdd": (5000, 60),
+    "monitoring": (2000, 60),
+    "saturable_steady": (5000, 120),
 }
+CASES |= {name: (x.replicates, x.goal) for name, x in VARIATIONS.items()}
 PROBE = Path(__file__).parents[2] / "shared/probes/closed_form.py"
 
 
-def run_check(name, threads=1):
+def run_check(name, folder=WORKLOADS, **more):
     """A whole check, summary included, and the samples that it simulates."""
-    model, study, options = workload(name)
-    settings = options | {"replicates": CASES[name][0], "seed": 1, "threads": threads}
+    model, study, options = workload(name, folder)
+    settings = options | {"replicates": CASES[name][0], "seed": 1, "threads": 1} | more
     samples = bqlsim.Simulator(model, study, **options).groups["n"].sum() * CASES[name][0]
     return lambda: bqlsim.check(model, study, **settings).summary(), samples
 
 
+def seconds_in(peer, model):
+    """Per sample."""
+    run = peers.run(peer, model, replicates=100)
+    return run.seconds_per_replicate / len(run.first)
+
+
 @pytest.mark.parametrize("name", CASES)
-def test_beside_the_peers(benchmark, report, name):
-    action, samples = run_check(name)
-    benchmark.pedantic(action, rounds=5, warmup_rounds=1)
+def test_beside_the_peers(benchmark, report, tmp_path, name):
+    model = written(name, tmp_path) if name in VARIATIONS else WORKLOADS / f"{name}.toml"
+    action, samples = run_check(name, model.parent)
+    benchmark.pedantic(action, rounds=3, warmup_rounds=1)
     ours = benchmark.stats["median"] / samples
     report(f"{name}: ns per sample", ours * 1e9)
+    precise = seconds(run_check(name, model.parent, screen=False)[0], rounds=1)
+    report(f"{name}: ns per sample with no screen", precise / samples * 1e9)
     for peer in filter(peers.is_installed, ("mrgsolve", "rxode2")):
-        run = peers.run(peer, WORKLOADS / f"{name}.toml", replicates=200)
-        theirs = run.seconds_per_replicate / len(run.first)
+        theirs, goal = seconds_in(peer, model), CASES[name][1] if peer == "mrgsolve" else None
         report(f"{name}: {peer}, ns per sample", theirs * 1e9)
-        report(
-            f"{name}: times {peer}", theirs / ours, CASES[name][1] if peer == "mrgsolve" else None
-        )
+        report(f"{name}: times {peer}", theirs / ours, goal)
 
 
 @pytest.mark.skipif(not peers.is_installed("mrgsolve"), reason="needs mrgsolve")
@@ -72,5 +80,5 @@ def test_beside_a_kernel_written_for_oral1_alone(report):
 
 @pytest.mark.parametrize("name", ["oral1", "multi2"])
 def test_two_threads(report, name):
-    one, two = (seconds(run_check(name, threads)[0], rounds=5) for threads in (1, 2))
+    one, two = (seconds(run_check(name, threads=n)[0], rounds=5) for n in (1, 2))
     report(f"{name}: speed on two threads over one", one / two, at_least=1.8)

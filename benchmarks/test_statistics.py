@@ -1,5 +1,7 @@
 """What the statistics cost, and whether the global test holds its level."""
 
+import time
+
 import numpy as np
 import polars as pl
 import pytest
@@ -56,6 +58,28 @@ def test_level_elsewhere(report, label, records, options):
     report(f"{label}: % of true models rejected at 10% (SE 0.95)", rate, at_most=12)
 
 
+@pytest.mark.parametrize("replicates", [100_000, 1_000_000])
+def test_the_serial_share_of_the_statistics(report, replicates):
+    """The calling thread's own time, while the others tally, against a whole run on one thread."""
+
+    def statistics(threads):
+        began = time.perf_counter()
+        result = bqlsim.check(MODEL, STUDY, **OPTIONS, replicates=replicates, threads=threads)
+        simulated, own = time.perf_counter(), time.thread_time()
+        assert result.summary().height
+        assert result.p_value
+        return (
+            time.perf_counter() - began,
+            time.perf_counter() - simulated,
+            time.thread_time() - own,
+        )
+
+    (_, on_two, serial), (whole, on_one, _) = statistics(2), statistics(1)
+    report(f"{replicates:,} replicates: % of one thread's run in statistics", 100 * on_one / whole)
+    report(f"{replicates:,} replicates: % in their serial part", 100 * serial / whole, at_most=2)
+    report(f"{replicates:,} replicates: their speed on two threads over one", on_one / on_two)
+
+
 def test_the_cost_of_the_statistics(report):
     def everything():
         result = bqlsim.check(MODEL, STUDY, **OPTIONS, **RUN)
@@ -74,7 +98,7 @@ def test_percentiles_beside_mrgsolve(report):
     options = OPTIONS | RUN | {"quantiles": [0.05, 0.5, 0.95]}
     ours = seconds(lambda: bqlsim.check(MODEL, STUDY, **options).quantiles())
     theirs = peers.run("mrgsolve", WORKLOADS / "oral1.toml", 400).seconds_per_replicate * 10_000
-    report("oral1 with percentiles: times mrgsolve's simulation", theirs / ours, at_least=20)
+    report("oral1 with percentiles: times mrgsolve's simulation", theirs / ours, at_least=40)
 
 
 @pytest.mark.parametrize("design", DESIGNS)

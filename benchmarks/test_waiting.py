@@ -29,12 +29,13 @@ def test_warm(report, tmp_path, monkeypatch):
     report("bqlsim --help: seconds", command_seconds("-m", "bqlsim", "--help"))
 
 
-@pytest.mark.parametrize("name", ["oral1", "metabolite", "tmdd"])
-def test_cold(report, tmp_path, monkeypatch, name):
+@pytest.mark.parametrize("replicates", [20, 10_000])
+@pytest.mark.parametrize("name", ["oral1", "metabolite", "saturable"])
+def test_cold(report, tmp_path, monkeypatch, name, replicates):
     monkeypatch.setenv("BQLSIM_CACHE_DIR", str(tmp_path))
-    line = [sys.executable, *check(name, "--replicates", 100)]
+    line = [sys.executable, *check(name, "--replicates", replicates)]
     taken = timeit.timeit(lambda: subprocess.run(line, capture_output=True, check=True), number=1)
-    report(f"{name}: seconds for the first run after installing", taken, at_most=30)
+    report(f"{name}, {replicates:,} replicates: seconds after installing", taken, at_most=12)
 
 
 def test_a_nonmem_run_beside_its_hand_written_twin(report):

@@ -89,6 +89,10 @@ class Engine:
         return self._program.structure.is_exact
 
     @property
+    def is_closed_form(self) -> bool:
+        return self._program.structure.solver == Solver.CLOSED_FORM
+
+    @property
     def covariates_change(self) -> bool:
         return self.design.covariates_change
 

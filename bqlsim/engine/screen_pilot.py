@@ -25,6 +25,7 @@ LEAST_MARGIN, MOST_MARGIN = 2e-4, 0.25
 _SUBJECT_DRAWS = 2048  # at least
 # A smaller job would not repay the pilot and the compiler.
 _LEAST_RECORDS, _LEAST_PILOTS, _LEAST_PILOTS_OF_STEPS = 2**24, 48, 4
+_GENERAL_LINEAR_COST = 8  # of a record, against a closed form's
 _MOST_COST = 0.8  # of the precise walk's
 _RECORDS_PER_STEP, _STIFF_COST = 4, 3  # in the cost of a tile
 # rtol, and the share of each compartment's peak that adds to its absolute tolerance.
@@ -70,7 +71,8 @@ def _may_be_long(engine: Engine, replicates: int) -> bool:
 def _is_long(engine: Engine, replicates: int, pilot: int) -> bool:
     if not engine.is_exact:
         return replicates >= _LEAST_PILOTS_OF_STEPS * pilot
-    return replicates >= _LEAST_PILOTS * pilot and replicates * engine.records >= _LEAST_RECORDS
+    records = replicates * engine.records * (1 if engine.is_closed_form else _GENERAL_LINEAR_COST)
+    return replicates >= _LEAST_PILOTS * pilot and records >= _LEAST_RECORDS
 
 
 class _Pilot:
