@@ -1,6 +1,8 @@
 """What the statistics cost, and whether the global test holds its level."""
 
 import time
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -60,24 +62,19 @@ def test_level_elsewhere(report, label, records, options):
 
 @pytest.mark.parametrize("replicates", [100_000, 1_000_000])
 def test_the_serial_share_of_the_statistics(report, replicates):
-    """The calling thread's own time, while the others tally, against a whole run on one thread."""
+    """By Amdahl's law from one thread and two, so that what waits for the GIL counts as serial."""
+    began = time.perf_counter()
+    result = bqlsim.check(MODEL, STUDY, **OPTIONS, replicates=replicates, threads=1)
+    simulating = time.perf_counter() - began
 
     def statistics(threads):
-        began = time.perf_counter()
-        result = bqlsim.check(MODEL, STUDY, **OPTIONS, replicates=replicates, threads=threads)
-        simulated, own = time.perf_counter(), time.thread_time()
-        assert result.summary().height
-        assert result.p_value
-        return (
-            time.perf_counter() - began,
-            time.perf_counter() - simulated,
-            time.thread_time() - own,
-        )
+        fresh = replace(result, threads=threads)
+        return fresh.summary(), fresh.p_value
 
-    (_, on_two, serial), (whole, on_one, _) = statistics(2), statistics(1)
-    report(f"{replicates:,} replicates: % of one thread's run in statistics", 100 * on_one / whole)
-    report(f"{replicates:,} replicates: % in their serial part", 100 * serial / whole, at_most=2)
-    report(f"{replicates:,} replicates: their speed on two threads over one", on_one / on_two)
+    one, two = (seconds(partial(statistics, threads)) for threads in (1, 2))
+    shares = 100 * np.array([one, 2 * two - one]) / (simulating + one)
+    report(f"{replicates:,} replicates: % of one thread's run in statistics", shares[0])
+    report(f"{replicates:,} replicates: % in their serial part", shares[1], at_most=2)
 
 
 def test_the_cost_of_the_statistics(report):

@@ -17,13 +17,13 @@ import bqlsim
 from bqlsim.analysis import simulator
 from bqlsim.analysis.check import simulated_source
 from bqlsim.analysis.sweep import Sweep
-from bqlsim.engine import screen_pilot
+from bqlsim.engine import calibration, screen_pilot
 from bqlsim.engine.job import Screen
 from bqlsim.engine.screening import DisagreementError
 from bqlsim.replicates import simulated
 from bqlsim.replicates.options import Simulation
 from bqlsim.replicates.store import writer
-from bqlsim_kernels.layout import DOUBLE
+from bqlsim_kernels.layout import DOUBLE, RECORD
 from gallery import GALLERY
 from support import PLAIN, WORKLOADS, model_from, run, samples, workload
 
@@ -85,6 +85,16 @@ def test_what_is_confirmed_depends_on_neither_threads_nor_workers():
     for other in others:
         assert_same(other, alone)
         assert other.confirmed == alone.confirmed > 0
+
+
+def test_a_process_runs_each_pilot_once(small_jobs_too):
+    # Padding in a record would give equal studies different fingerprints, now and then.
+    assert RECORD.itemsize == sum(RECORD[name].itemsize for name in RECORD.names)
+    model, study, _ = workload("saturable")
+    check(16, model, study)
+    known = set(calibration._known)
+    check(32, model, study, seed=2)
+    assert set(calibration._known) == known
 
 
 def test_a_small_job_compiles_no_screen():

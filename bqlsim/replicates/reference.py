@@ -14,7 +14,7 @@ from bqlsim.base.arrays import Integers
 from bqlsim.engine.job import Screening
 from bqlsim.engine.structure import Solver
 
-BLOCK_CELLS = 2**17  # what the statistics hold of a stream at one time
+BLOCK_CELLS = 2**18  # what the statistics hold of a stream at one time
 _MOST_PIECES = 64
 _UNSCREENED = Screening()
 

@@ -74,17 +74,18 @@ ON_LOG_SCALE = 512  # of its result
 
 MODELLED_RATE, MODELLED_DURATION, GIVEN_DURATION = -1.0, -2.0, -3.0  # values of a record's rate
 
+# It must have no padding, which a copy leaves unset and a fingerprint would read.
 RECORD = np.dtype(
     [
         *[(name, "f8") for name in ("time", "amount", "rate", "duration", "interval")],
         ("compartment", "i8"),
+        ("sample", "i8"),  # its place among the observed records
         ("number", "i4"),  # its place among all records
         ("ahead", "i4"),  # how many more records the system reaches undisturbed after this one
         ("flags", "i4"),
         ("additional", "i4"),
         ("steady_state", "i4"),
         ("position", "i4"),  # among the subject's non-dose records: the residual's address
-        ("sample", "i4"),  # its place among the observed records
     ],
     align=True,
 )
