@@ -5,7 +5,7 @@ more extreme, with ties counted against it. Studies are then ordered by their so
 (Myllymaki et al., J. R. Stat. Soc. B 79, 2017).
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -28,7 +28,7 @@ def _ranks(reference: Histograms, observed: Counts | None) -> Integers:
 
 def _as_extreme(orders: Counts, least: Counts, target: Counts) -> int:
     """How many replicates' sorted ranks come no later than the target's."""
-    gaps = np.sort(orders[least == target[0]], axis=1) - target
+    gaps = np.sort(orders[least == target[0]], axis=1).astype(np.int64) - target
     first_gaps = gaps[np.arange(len(gaps)), (gaps != 0).argmax(axis=1)]
     return int((least < target[0]).sum() + (first_gaps <= 0).sum())
 
@@ -48,18 +48,23 @@ class GlobalTest:
                 margin.members[row]: n for n, row in enumerate(new, len(self._column_of))
             }
             self.margins += [(margin, np.array(new))] if new else []
-        self.observed = None if groups.observed is None else self.columns(groups.observed)
-        self.reference = Histograms(blocks(), self.columns(groups.sizes), self.columns, threads)
+        # The narrowest type that can number the histograms' cells is also the quickest.
+        self._type = np.min_scalar_type(len(self.margins) * (groups.sizes + 1).sum())
+        sizes = self.columns(groups.sizes).astype(np.int64)
+        self.observed = (
+            None if groups.observed is None else self.columns(groups.observed).astype(np.int64)
+        )
+        self.reference = Histograms(blocks(), sizes, self.columns, threads)
         self.studies = self.reference.replicates + (self.observed is not None)
         # Ranks are replaced by their order, so that their distribution has a bounded size.
         self._levels, order = np.unique(_ranks(self.reference, self.observed), return_inverse=True)
-        self._order = order.astype(np.int32)
+        self._order = order.astype(self._type)
 
     def columns(self, counts: Counts) -> Counts:
         """The groups' counts, followed by their margins'."""
-        counts = np.asfortranarray(counts)
-        pooled = (margin.pool(counts).T[rows] for margin, rows in self.margins[1:])
-        return np.concatenate([counts.T, *pooled], dtype=np.int32).T
+        counts = counts.astype(self._type, order="F")
+        pooled = (margin.pool(counts, self._type).T[rows] for margin, rows in self.margins[1:])
+        return np.concatenate([counts.T, *pooled]).T
 
     def histograms_of(self, margin: Margin) -> Histograms | None:
         """If all its rows are part of the test."""
@@ -71,9 +76,10 @@ class GlobalTest:
         return np.asarray(self._levels[self._orders(counts)])
 
     def _orders(self, counts: Counts) -> Counts:
-        return self._order.take((self.columns(counts) + self.reference.offsets).T).T
+        cells = self.reference.cells(self.columns(counts))
+        return self._order.take(cells.T).T
 
-    def _scan(self, studies: list[Counts]) -> tuple[Integers, Floats]:
+    def _scan(self, studies: Sequence[Counts]) -> tuple[Integers, Floats]:
         """How often each rank is a replicate's most extreme, and each given study's p-value."""
         targets = [np.sort(self._orders(counts)) for counts in studies]
 

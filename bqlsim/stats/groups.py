@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import DTypeLike
 
 from bqlsim.base.arrays import Counts, Integers
 from bqlsim.base.errors import InputError, suggestion
@@ -81,12 +82,12 @@ class Pooling:
         )
         self._by_size = list(of_equal_size(self.order, self.sizes))
 
-    def __call__(self, counts: Counts) -> Counts:
+    def __call__(self, counts: Counts, dtype: DTypeLike = np.int32) -> Counts:
         # With the replicates innermost, NumPy adds many at once.
         columns = np.ascontiguousarray(counts.T)
-        sums = np.empty((len(self.sizes), *columns.shape[1:]), dtype=np.int32)
+        sums = np.empty((len(self.sizes), *columns.shape[1:]), dtype=dtype)
         for rows, members in self._by_size:
-            sums[rows] = columns[members].sum(axis=1, dtype=np.int32)
+            sums[rows] = columns[members].sum(axis=1, dtype=dtype)
         return sums.T
 
 

@@ -31,7 +31,11 @@ class Histograms:
 
     def tally(self, chunk: Counts) -> Integers:
         """The frequencies of these replicates alone."""
-        return np.bincount((chunk + self.offsets).ravel("K"), minlength=len(self.frequencies))
+        return np.bincount(self.cells(chunk).ravel("K"), minlength=len(self.frequencies))
+
+    def cells(self, counts: Counts) -> Counts:
+        """The place of each in `frequencies`."""
+        return np.asarray(counts + self.offsets.astype(np.min_scalar_type(len(self.frequencies))))
 
     def add(self, frequencies: Integers) -> None:
         """Add replicates, before anything is read."""
