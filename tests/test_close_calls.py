@@ -42,6 +42,27 @@ def test_a_result_that_rounding_or_range_decides(y):
     assert stats.binomtest(round(256 * rate), 256).pvalue > 0.01
 
 
+@pytest.mark.parametrize(
+    "y",
+    [  # Box-Cox near its logarithmic limit, and the Bateman function at nearly equal rates.
+        "1 + (exp(small * eta) - 1) / small",
+        "1 + (exp(small * eta) - 1) * small**-1",
+        "(exp(-1) - exp(-1 - small * exp(eta))) / ((1 + small) - 1) * exp(1)",
+        "log((1 + small * exp(eta)) - 1) - log(small) + 1",
+    ],
+)
+def test_a_cancelled_difference_that_is_magnified(y):
+    model = f'observation = "y = {y}"\nparameters = {{small = 2e-7}}'
+    (rate,), _ = assert_same(model, samples(DV=2.0, LLOQ=1.0))
+    assert stats.binomtest(round(256 * rate), 256).pvalue > 0.01
+
+
+@pytest.mark.parametrize("condition", ["WT >= cut", "cut <= 1.5", "t >= cut", "not cut - WT"])
+def test_unequal_values_that_round_alike(condition):
+    model = f'observation = "y = 2 if {condition} else 0"\nparameters = {{cut = 1.5000000001}}'
+    assert assert_same(model, samples(TIME=1.5, DV=2.0, LLOQ=1.0, WT=1.5))[0] == [1.0]
+
+
 def test_a_branch_among_the_individual_parameters():
     model = 'individual = "k = 9 if 1 + 1e-9 * eta > WT else 0"\n'
     model += 'dynamics = "d_dt[central] = -k * central"\nobservation = "y = central"'
@@ -56,10 +77,11 @@ def test_a_branch_on_an_amount_allows_for_the_solver():
     assert assert_same(model, table, rtol=1e-3, margin=0.02)[0] == pytest.approx([0.5], abs=0.1)
 
 
-def test_switches_and_ordinary_branches_cost_no_confirming():
-    model = 'observation = "y = (2 if eta > 0 and on == 1 else 0) + (WT > on)"\n'
-    model += "parameters = {on = 1}"
-    assert assert_same(model, samples(DV=2.0, LLOQ=1.5, WT=1.0), replicates=4096)[1] < 0.005
+def test_ordinary_branches_and_exact_ties_cost_no_confirming():
+    y = "(2 if eta > 0 and off == 0 else 0) + (WT > 1) + (t >= 0.1) / (3 + eta**2)"
+    model = f'observation = "y = {y}"\nparameters = {{off = 0}}'
+    table = samples(TIME=0.1, DV=2.0, LLOQ=1.5, WT=1.0)
+    assert assert_same(model, table, replicates=4096)[1] < 0.005
 
 
 LAGGED = """

@@ -25,7 +25,7 @@ from bqlsim.replicates.options import Simulation
 from bqlsim.replicates.store import writer
 from bqlsim_kernels.layout import DOUBLE, RECORD
 from gallery import GALLERY
-from support import PLAIN, WORKLOADS, model_from, run, samples, workload
+from support import PLAIN, WORKLOADS, model_from, run, samples, single_dose, workload
 
 MODEL, STUDY, OPTIONS = workload("oral1")
 
@@ -122,6 +122,14 @@ def test_the_pilot_turns_down_a_screen_that_is_unreliable_or_saves_little(small_
     assert not check(100, model_from(PLAIN.replace("MEAN + sd * eps", y)), study).screened
 
 
+def test_the_pilot_counts_the_close_calls_of_a_models_own_jumps(small_jobs_too):
+    study = bqlsim.load_study(single_dose([1.0, 2.0], DV=[None, 2.0, 2.0], LLOQ=50.0))
+    text = 'dynamics = "d_dt[a] = -exp(eta) * a"\nobservation = "y = {}"\n'
+    text += '[[between_subject]]\nnames = ["eta"]\nsd = [0.3]'
+    assert check(100, model_from(text.format("a")), study).screened
+    assert not check(100, model_from(text.format("floor(1000 * a) / 1000")), study).screened
+
+
 def test_the_margin_is_many_times_the_error(small_jobs_too):
     # Sums near 1,000 are rounded to a multiple of 2**-14, or of 2**-13 from 1,024 on.
     model = model_from(PLAIN.replace("MEAN + sd * eps", "(1000 + (MEAN + sd * eps)) - 1000"))
@@ -149,6 +157,18 @@ def test_one_subject_in_256_is_audited_however_the_run_is_cut(cuts, first):
     edges = pairwise([0, *sorted(cuts), 4096])
     chunks = [maker.engine.run(job, first + start, stop - start) for start, stop in edges]
     assert sum(chunk.screening.confirmed for chunk in chunks) == 3 * 4096 / 256
+
+
+def test_the_audit_reaches_every_subject_early_and_differs_between_scenarios():
+    study = bqlsim.load_study(samples(DV=2.0, LLOQ=1e-9, MEAN=100.0))
+    maker = simulated_source(model_from(PLAIN), study, {"replicates": 1})._maker
+    job = replace(maker.job, screen=Screen(maker.job.control, 0.0))
+
+    def audited(replicates, phase):
+        return maker.engine.run(replace(job, audit_phase=phase), 0, replicates).screening.confirmed
+
+    assert {audited(256, phase) for phase in range(20)} == {1}
+    assert sum(audited(64, phase) for phase in range(256)) == 64
 
 
 # Single precision rounds this to a multiple of 2**-9, and so errs in about one sample in 2,500.

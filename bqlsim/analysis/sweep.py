@@ -190,7 +190,14 @@ class Sweep:
         row = scenario % len(self._parameters)  # there is one row if only limits are swept
         parameters = self._parameters[row : row + 1].copy()
         control, limits = self._accuracy.control, self._assays.limits(scenario)
-        return Job(self._seed, parameters, control, limits=limits, screen=self._screen)
+        return Job(
+            self._seed,
+            parameters,
+            control,
+            limits=limits,
+            screen=self._screen,
+            audit_phase=scenario,
+        )
 
     def _histograms(self, scenarios: range) -> Histograms:
         """Their groups, side by side."""

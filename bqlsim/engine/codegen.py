@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bqlsim.base.arrays import Floats
-from bqlsim.engine.close_calls import Jump
+from bqlsim.engine.close_calls import KEEPING_TIMES, Hazard
 from bqlsim.engine.frame import Frame
 from bqlsim.engine.staging import COMPILED_STAGES, Stage, Stages
 from bqlsim.model.expression import Expression, Varies, in_order
@@ -23,8 +23,6 @@ _EXPLICIT_STEP = f"""def explicit_step(frame, machine, own):
     equations = runge_kutta.Equations(*{{}}, derivatives, {", ".join(_PARTS_OF_THE_STEP)})
     runge_kutta.attempt(frame, machine, own, equations)
 """
-# Times stay in double precision through these, so that the screen can place an event on the clock.
-_KEEPING_TIMES = (*_INFIX, "negate", "named", "floor", "minimum", "maximum")
 _COMPARING = ("less", "equal")
 
 
@@ -69,13 +67,12 @@ class Emitter:
         for row, value in enumerate(values):
             self.write(function, f"rows[{row}]", value)
 
-    def doubt(self, jump: Jump) -> None:
-        """Have the screen leave the lanes that are near this jump to the precise walk."""
-        stage = self._stages.of(jump.node) or Stage.OBSERVATION
+    def doubt(self, hazard: Hazard) -> None:
+        """Have the screen leave the lanes that are near it to the precise walk."""
+        stage = self._stages.of(hazard.node) or Stage.OBSERVATION
         stage = Stage.SUBJECT if stage == Stage.SETUP else stage  # where faults are cleared
-        line = (
-            f"doubt_within(frame, {self._name(stage, jump.gap)}, {self._name(stage, jump.margin)})"
-        )
+        gap, margin = (self._name(stage, x) for x in (hazard.gap, hazard.margin))
+        line = f"doubt_within(frame, {gap}, {margin})"
         if line not in self._stores[stage]:
             self._stores[stage].append(line)
 
@@ -129,7 +126,7 @@ class Emitter:
         return names[root]
 
     def _is_time(self, node: Expression) -> bool:
-        if node.operation not in _KEEPING_TIMES or node.varies & Varies.STATE:
+        if node.operation not in KEEPING_TIMES or node.varies & Varies.STATE:
             return node.operation in ("time", "dose_time")
         is_time = [x in self._times for x in node.operands]
         return any(is_time) and not (node.operation == "divide" and is_time[1])

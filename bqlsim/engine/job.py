@@ -90,6 +90,7 @@ class Job:
     given: NDArray[np.float32] = field(default_factory=lambda: _NOT_GIVEN)
     limits: Floats | None = None  # for the observed records, in place of their own
     screen: Screen | None = None  # which changes the work, and not the counts
+    audit_phase: int = 0  # jobs that share random numbers audit different replicates
 
 
 class Screening(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from bqlsim.engine.close_calls import jumps
+from bqlsim.engine.close_calls import hazards
 from bqlsim.engine.codegen import Code, Emitter
 from bqlsim.engine.equations import SolverInputs, solver_inputs
 from bqlsim.engine.frame import Frame
@@ -14,7 +14,7 @@ from bqlsim.engine.quadratics import without_cancellation
 from bqlsim.engine.randomness import Effects, Residual, drawn_blocks, residual_model, whole_draws
 from bqlsim.engine.staging import Stage, Stages
 from bqlsim.engine.structure import Solver, Structure, analyse
-from bqlsim.model.expression import Expression, at_zero, constant, leaf, substitute
+from bqlsim.model.expression import ZERO, Expression, at_zero, constant, leaf, substitute
 from bqlsim.model.model import Model
 from bqlsim_kernels import layout
 
@@ -115,12 +115,14 @@ def _generate(
         emitter.write(Stage.INDIVIDUAL, target, value)
     for row, value in kept.items():
         emitter.keep(row, value)
-    emitter.write(Stage.OBSERVATION, f"frame[{layout.Y}]", *without_cancellation([y]))
-    for jump in jumps([*kept.values(), *carried, y]):
-        emitter.doubt(jump)
-    for jump in jumps(rates):
-        if stages.of(jump.node):
-            emitter.doubt(jump)
+    (y,) = without_cancellation([y])
+    emitter.write(Stage.OBSERVATION, f"frame[{layout.Y}]", y)
+    has_lags = any(lag is not ZERO for lag in model.modifiers["lag"])
+    for hazard in hazards([*kept.values(), *carried, y], has_lags):
+        emitter.doubt(hazard)
+    for hazard in hazards(rates, has_lags):
+        if stages.of(hazard.node):
+            emitter.doubt(hazard)
     for function, values in solving.functions.items():
         emitter.define(function, in_normals(values))
     return emitter.finish((structure.states, structure.reads_time, solving.has_roots))

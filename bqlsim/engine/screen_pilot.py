@@ -91,7 +91,13 @@ class _Pilot:
         controls = self._controls(int(precise.machine["longest_span"]))
         trials = filter(None, _on_threads(partial(self._trial, precise), controls, threads))
         trial = min(trials, key=lambda x: x.cost, default=None)
-        return trial.screen if trial and trial.cost <= _MOST_COST else None
+        if trial is None:
+            return None
+        # The jumps of a model's own code have margins too, which no trial could know.
+        (again,) = _on_threads(self._walk, [trial.screen], threads)
+        return (
+            trial.screen if self._cost(again, precise, self._doubts(again)) <= _MOST_COST else None
+        )
 
     def _controls(self, most_steps: int) -> list[StepControl]:
         if self._engine.is_exact:
@@ -103,18 +109,16 @@ class _Pilot:
         deep = 1e-5, min(1e-5 * bounded.share / bounded.rtol, 1e-11)
         return [replace(bounded, rtol=rtol, share=share) for rtol, share in (*_TOLERANCES, deep)]
 
-    def _walk(self, control: StepControl | None, interruption: Interruption) -> Walked:
-        """The screen with this control, or else the precise walk."""
-        job = replace(self._job, screen=Screen(control, 0.0) if control else None)
-        precision = SINGLE if control else DOUBLE
+    def _walk(self, screen: Screen | None, interruption: Interruption) -> Walked:
+        """With this screen, or else precisely."""
+        job, precision = replace(self._job, screen=screen), SINGLE if screen else DOUBLE
         return self._engine.walk(job, (0, len(self._is_widened)), precision, interruption)
 
     def _trial(
         self, precise: Walked, control: StepControl, interruption: Interruption
     ) -> _Trial | None:
-        cheap = self._walk(control, interruption)
-        lanes = np.arange(SINGLE.width, dtype=np.uint32)
-        doubts = by_replicate(cheap.doubts[..., None] >> lanes & 1, len(self._is_widened)) > 0
+        cheap = self._walk(Screen(control, 0.0), interruption)
+        doubts = self._doubts(cheap)
         errors, nearest = np.zeros((2, *doubts.shape))
         sampled = np.flatnonzero(np.diff(self._starts))
         for rows in np.array_split(np.arange(len(doubts)), math.ceil(cheap.values.size / _CELLS)):
@@ -128,8 +132,16 @@ class _Pilot:
             return None
         margin = max(margin, LEAST_MARGIN)
         doubts[:, sampled] |= nearest[:, sampled] <= margin
+        return _Trial(Screen(control, margin), self._cost(cheap, precise, doubts))
+
+    def _doubts(self, cheap: Walked) -> Flags:
+        """Replicates x subjects."""
+        lanes = np.arange(SINGLE.width, dtype=np.uint32)
+        return by_replicate(cheap.doubts[..., None] >> lanes & 1, len(self._is_widened)) > 0
+
+    def _cost(self, cheap: Walked, precise: Walked, doubts: Flags) -> float:
         confirmed = doubts[~self._is_widened].mean() + 1 / AUDITED_EVERY
-        return _Trial(Screen(control, margin), self._work(cheap) / self._work(precise) + confirmed)
+        return float(self._work(cheap) / self._work(precise) + confirmed)
 
     def _distances(self, walked: Walked, replicates: Integers) -> Floats:
         """From the limits, in the margin's units: each limit itself, or 1 on a log scale."""

@@ -33,7 +33,7 @@ def screened(
     cheap = walk(screen, design, job, Tiles.consecutive(design, *span, SINGLE.width), interruption)
     if not cheap.is_finished:
         return None
-    tiles, confirmed = _to_confirm(cheap, design, span)
+    tiles, confirmed = _to_confirm(cheap, design, span, job.audit_phase)
     repeated = walk(precise, design, job, tiles, interruption)
     if not repeated.is_finished:
         return None
@@ -49,13 +49,15 @@ def screened(
     return replace(cheap, failed=failed, confirmed=confirmed)
 
 
-def _to_confirm(cheap: Walked, design: Design, span: tuple[int, int]) -> tuple[Tiles, int]:
+def _to_confirm(
+    cheap: Walked, design: Design, span: tuple[int, int], phase: int
+) -> tuple[Tiles, int]:
     list_lanes = cheap.linked.kernels["list_lanes"]
 
     def listed(room: int) -> tuple[Tiles, int, int]:
         replicates, tasks = np.empty((room, WIDTH), np.uint32), np.empty((room, 3), np.int64)
         lanes, needed, samples = list_lanes(
-            cheap.doubts, *span, design.sample_starts, replicates, tasks
+            cheap.doubts, *span, phase, design.sample_starts, replicates, tasks
         )
         return Tiles(replicates, tasks, samples), lanes, needed
 

@@ -20,23 +20,31 @@ _STAGGER = 97  # odd, so that successive subjects are audited in ever different 
 
 @inline
 def _audited(first: int, subject: int) -> int:
-    """The lanes of the tile from replicate `first`. They come a precise tile at a time."""
-    start = (WIDTH * (_STAGGER * subject + 1) - first) % (WIDTH * AUDITED_EVERY)
-    return ((1 << WIDTH) - 1) << start >> WIDTH if start < WIDTH + _SCREEN_WIDTH else 0
+    """The lane, if any, of the tile from replicate `first`."""
+    lane = (_STAGGER * subject - first) % AUDITED_EVERY
+    return 1 << lane if lane < _SCREEN_WIDTH else 0
 
 
 def list_lanes(
-    doubts: Array, first: int, size: int, sample_starts: Array, replicates: Array, tasks: Array
+    doubts: Array,
+    first: int,
+    size: int,
+    phase: int,
+    sample_starts: Array,
+    replicates: Array,
+    tasks: Array,
 ) -> tuple[int, int, int]:
     """Fill the walk's `replicates` and `tasks`, as far as they have room.
 
+    `phase` shifts the audit to other replicates.
     Returns the numbers of lanes, of tiles, and of the samples in those tiles.
     """
     lanes = tiles = samples = 0
     for subject in range(doubts.shape[1]):
         lane = 0
         for start in range(0, size, _SCREEN_WIDTH):
-            chosen = doubts[start // _SCREEN_WIDTH, subject] | _audited(first + start, subject)
+            audited = _audited(first + start, subject + phase)
+            chosen = doubts[start // _SCREEN_WIDTH, subject] | audited
             chosen &= (1 << min(_SCREEN_WIDTH, size - start)) - 1
             while chosen:
                 if lane == 0:
@@ -57,7 +65,7 @@ def list_lanes(
 
 def list_arguments() -> tuple[Any, ...]:
     u4, i8 = types.uint32, types.int64
-    return u4[:, ::1], i8, i8, i8[::1], u4[:, ::1], i8[:, ::1]
+    return u4[:, ::1], i8, i8, i8, i8[::1], u4[:, ::1], i8[:, ::1]
 
 
 def correct(

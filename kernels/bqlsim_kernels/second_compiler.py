@@ -8,6 +8,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -34,13 +35,19 @@ def _started(kernels: Sequence[Kernel]) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, pickle.dumps(kernels).hex()],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
 
 
+def _end_with_the_first() -> None:
+    os.read(sys.stdin.fileno(), 1)  # which returns once the first process has gone
+    os._exit(1)
+
+
 if __name__ == "__main__":
+    threading.Thread(target=_end_with_the_first, daemon=True).start()
     for kernel in pickle.loads(bytes.fromhex(sys.argv[1])):
         if not kernel.is_cached:
             kernel.compiled()
