@@ -45,8 +45,8 @@ def test_a_result_that_rounding_or_range_decides(y):
 @pytest.mark.parametrize(
     "y",
     [  # Box-Cox near its logarithmic limit, and the Bateman function at nearly equal rates.
-        "1 + (exp(small * eta) - 1) / small",
-        "1 + (exp(small * eta) - 1) * small**-1",
+        "0.5 + (exp(small * (eta + 0.5)) - 1) / small",
+        "0.5 + (exp(small * (eta + 0.5)) - 1) * (1 / small)",
         "(exp(-1) - exp(-1 - small * exp(eta))) / ((1 + small) - 1) * exp(1)",
         "log((1 + small * exp(eta)) - 1) - log(small) + 1",
     ],
@@ -78,9 +78,9 @@ def test_a_branch_on_an_amount_allows_for_the_solver():
 
 
 def test_ordinary_branches_and_exact_ties_cost_no_confirming():
-    y = "(2 if eta > 0 and off == 0 else 0) + (WT > 1) + (t >= 0.1) / (3 + eta**2)"
-    model = f'observation = "y = {y}"\nparameters = {{off = 0}}'
-    table = samples(TIME=0.1, DV=2.0, LLOQ=1.5, WT=1.0)
+    y = "(2 if eta > 0 and off == 0 else 0) + (WT > 1) + (tad() >= 0.1) * a / (3 + eta**2)"
+    model = f'dynamics = "d_dt[a] = -a"\nobservation = "y = {y}"\nparameters = {{off = 0}}'
+    table = records("ID TIME AMT DV LLOQ WT\n1 0 1 . . 1\n1 0.1 . 2 1.5 1")
     assert assert_same(model, table, replicates=4096)[1] < 0.005
 
 

@@ -6,7 +6,9 @@ import pytest
 from scipy import stats
 
 import bqlsim
+from bqlsim.engine import likelihood
 from bqlsim.importers.nonmem.outputs import read_table_file
+from bqlsim.model.expression import evaluate
 from support import model_from, samples, shared
 
 MODEL = """
@@ -135,3 +137,9 @@ def test_only_a_truncated_analyte_has_a_normalised_likelihood():
     weights = stats.norm.pdf(eta) * below**2
     expected = weights @ below / weights.sum()
     assert result.samples()["probability"].to_list() == pytest.approx([expected] * 2, abs=0.01)
+
+
+def test_the_likelihood_of_a_result_far_beyond_its_limit():
+    z = np.array([-300, -30.1, -29.9, -1, 3])
+    tail = likelihood._log_phi(likelihood.BOUND)
+    np.testing.assert_allclose(evaluate([tail], lambda _: z)[tail], stats.norm.logcdf(z), rtol=3e-6)

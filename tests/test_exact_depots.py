@@ -66,3 +66,13 @@ def test_a_fast_one_needs_few_steps_and_no_stiff_method(model, rate):
     chunk = engine.run(Job(0, engine.parameters.typical, engine.tolerances.control()), 0, 1)
     # Following the decay step by step, to 3e-10 of the dose at this tolerance, takes over 60.
     assert (chunk.solver, chunk.most_steps < 45) == ("Runge-Kutta", True)
+
+
+def test_the_error_of_what_fades_early_in_a_step_is_seen():
+    # The pair's own estimate would let through twice this error.
+    def slope(t, x):
+        return 0.8e6 * np.exp(-1e4 * t) - (0.1 + 5 / (20 + x)) * x
+
+    wanted = integrate.odeint(slope, [0.0], [0, 3], rtol=1e-12, atol=1e-12, tfirst=True)[-1]
+    actual = predictions(DEPOT, single_dose([3.0], K=1e4), rtol=1e-5)
+    np.testing.assert_allclose(actual, wanted, rtol=1.5e-6)

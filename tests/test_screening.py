@@ -111,10 +111,11 @@ def test_values_are_never_screened():
     "y",
     [
         "(1e7 + MEAN + sd * eps) - 1e7",
+        "(1e7 + (20 + sd * eps)) - 1e7",
         "exp(sd * eps - 100) * 1e30 * 3e13",
         "MEAN + 1e-9 * sd * eps",
     ],
-    ids=["rounding", "underflow", "all close"],
+    ids=["rounding", "rounding far from the limit", "underflow", "all close"],
 )
 def test_the_pilot_turns_down_a_screen_that_is_unreliable_or_saves_little(small_jobs_too, y):
     study = bqlsim.load_study(samples(DV=[2.0] * 50, LLOQ=1.0))
@@ -136,6 +137,8 @@ def test_the_margin_is_many_times_the_error(small_jobs_too):
     study = bqlsim.load_study(samples(DV=[2.0] * 50, LLOQ=0.5))
     margin = simulated_source(model, study, {})._maker.job.screen.margin
     assert margin == pytest.approx(16 * 2.0**-15 / 0.5, rel=0.02)
+    swept = Sweep(model, study, bqlsim.grid(lloq=[4, 0.5]), Simulation(), {})
+    assert swept._screen.margin == margin
 
 
 def test_a_failure_has_the_same_message(small_jobs_too):
@@ -230,6 +233,7 @@ def test_a_redone_run_that_is_interrupted_resumes_without_the_screen(
         patch.setattr(writer, "write_chunk", until_the_disk_is_full)
         with pytest.raises(OSError, match="full"):
             coarse(out=tmp_path)
+    monkeypatch.delattr(bqlsim.engine.engine, "screened")
     result = coarse(out=tmp_path)
     assert (result.screened, result.provenance.screen_disagreed) == (False, True)
     assert_same(result, coarse(screen=False))
