@@ -35,11 +35,12 @@ def was_cached():
 
 # Prints which of two kernels came from the cache, and so from the second process.
 TWO_KERNELS = """
-import sys
+import pathlib, sys
 from bqlsim_kernels import confirming, counting
 from bqlsim_kernels.compilation import Kernel
 from bqlsim_kernels.second_compiler import compile_on_two_cores
 sys.executable = sys.argv[1]
+sys.path.append(pathlib.Path.home())
 kernels = [
     Kernel(counting.count, counting.count_arguments, is_entry_point=True),
     Kernel(confirming.correct, confirming.correct_arguments, is_entry_point=True),

@@ -79,9 +79,7 @@ def _jump(node: Expression, operands: list[_Value]) -> Iterator[Hazard]:
         gap = compared[0].node - apply("floor", compared[0].node + 0.5)
     elif node.operation in ("less", "equal") and error:
         gap = compared[0].node - compared[1].node
-    elif node.operation == "choose" and (
-        error >= _Error.ROUNDING or (error and compared[0].may_cancel)
-    ):
+    elif node.operation == "choose" and (error >= _Error.ROUNDING or compared[0].may_cancel):
         gap = compared[0].node
     else:
         return

@@ -95,9 +95,8 @@ class _Pilot:
             return None
         # The jumps of a model's own code have margins too, which no trial could know.
         (again,) = _on_threads(self._walk, [trial.screen], threads)
-        return (
-            trial.screen if self._cost(again, precise, self._doubts(again)) <= _MOST_COST else None
-        )
+        cost = self._cost(again, precise, self._doubts(again))
+        return trial.screen if cost <= _MOST_COST else None
 
     def _controls(self, most_steps: int) -> list[StepControl]:
         if self._engine.is_exact:

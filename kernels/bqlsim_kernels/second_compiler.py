@@ -16,6 +16,7 @@ from bqlsim_kernels.compilation import Kernel
 
 
 def compile_on_two_cores(kernels: Sequence[Kernel]) -> None:
+    """Does nothing unless there is work to share."""
     missing = (x for x in dict.fromkeys(kernels) if not x.is_loaded)
     shared = [x for x in missing if x.is_importable and not x.is_cached]
     if len(shared) < 2:
@@ -33,8 +34,8 @@ def compile_on_two_cores(kernels: Sequence[Kernel]) -> None:
 def _started(kernels: Sequence[Kernel]) -> subprocess.Popen[bytes]:
     # Not by multiprocessing, which would run the user's script again.
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, pickle.dumps(kernels).hex()],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        [str(sys.executable), "-P", "-m", __name__, pickle.dumps(kernels).hex()],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
