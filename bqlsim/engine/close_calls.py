@@ -75,9 +75,11 @@ def hazards(roots: Sequence[Expression], has_lags: bool) -> Iterator[Hazard]:
 def _jump(node: Expression, operands: list[_Value]) -> Iterator[Hazard]:
     compared = operands[:1] if node.operation == "choose" else operands
     error = max((x.error for x in compared), default=_Error.NONE)
-    if node.operation == "floor" and error:
+    if not error:
+        return
+    if node.operation == "floor":
         gap = compared[0].node - apply("floor", compared[0].node + 0.5)
-    elif node.operation in ("less", "equal") and error:
+    elif node.operation in ("less", "equal"):
         gap = compared[0].node - compared[1].node
     elif node.operation == "choose" and (error >= _Error.ROUNDING or compared[0].may_cancel):
         gap = compared[0].node
