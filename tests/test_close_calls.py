@@ -78,7 +78,8 @@ def test_a_branch_on_an_amount_allows_for_the_solver():
 
 
 def test_ordinary_branches_and_exact_ties_cost_no_confirming():
-    y = "(2 if eta > 0 and off == 0 else 0) + (WT if WT > 1 else 0) + (tad() >= 0.1) * a / (3 + eta**2)"
+    y = "(2 if eta > 0 and off == 0 else 0) + (WT if WT > 1 else 0)"
+    y += " + (tad() >= 0.1) * a / (3 + eta**2)"
     model = f'dynamics = "d_dt[a] = -a"\nobservation = "y = {y}"\nparameters = {{off = 0}}'
     table = records("ID TIME AMT DV LLOQ WT\n1 0 1 . . 1\n1 0.1 . 2 1.5 1")
     assert assert_same(model, table, replicates=4096)[1] < 0.005
