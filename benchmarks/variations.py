@@ -1,4 +1,4 @@
-"""Further models and designs, which the kernels were not tuned to, written out as workloads."""
+"""Further models and designs, written out as workloads."""
 
 import json
 from typing import NamedTuple

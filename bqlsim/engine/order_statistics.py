@@ -4,7 +4,7 @@ import numpy as np
 
 from bqlsim.base.arrays import Floats, Integers, by_replicate
 from bqlsim.stats.percentiles import by_sorting
-from bqlsim_kernels.layout import ALIGNMENT, WIDTH
+from bqlsim_kernels.layout import WIDTH, empty_rows
 
 _LARGEST_NETWORK = 2048  # beyond which NumPy's sort is quicker
 
@@ -16,12 +16,7 @@ def from_tiles(tiles: Floats, members: Integers, ranks: Integers) -> Floats:
     (groups, size), lanes = members.shape, len(tiles) * WIDTH
     if size > _LARGEST_NETWORK:
         return by_sorting(by_replicate(tiles, lanes), members, ranks)
-    select = compilation.Kernel(
-        sorting.select, sorting.select_arguments, is_entry_point=True
-    ).compiled()
-    memory, chosen = (
-        np.empty((size + 1) * WIDTH),
-        np.empty((len(tiles), groups * len(ranks), WIDTH)),
-    )
-    select(tiles, members, ranks, memory[-memory.ctypes.data % ALIGNMENT // 8 :], chosen)
+    select = compilation.Kernel(sorting.select, sorting.select_arguments, is_entry_point=True)
+    chosen = np.empty((len(tiles), groups * len(ranks), WIDTH))
+    select.compiled()(tiles, members, ranks, empty_rows(size), chosen)
     return by_replicate(chosen, lanes).reshape(lanes, groups, -1)

@@ -1,13 +1,16 @@
 """Screens a chunk in single precision, and has the precise walk confirm its close calls."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
+from bqlsim.base.arrays import Integers
 from bqlsim.engine.design import Design
 from bqlsim.engine.job import Job
 from bqlsim.engine.linking import Linked
-from bqlsim.engine.walking import Interruption, Tiles, Walked, walk
+from bqlsim.engine.walking import Bits, Interruption, Tiles, Walked, walk
 from bqlsim_kernels.layout import SINGLE, WIDTH
 
 
@@ -37,28 +40,33 @@ def screened(
     repeated = walk(precise, design, job, tiles, interruption)
     if not repeated.is_finished:
         return None
-    correct = screen.kernels["correct"]
-    failed = np.zeros_like(cheap.below) if job.tolerant else repeated.failed
-    for ours, theirs in ((cheap.below, repeated.below), (failed, repeated.failed)):
+
+    def correct(ours: Bits, theirs: Bits) -> None:
         listed = (span[0], design.sample_starts, tiles.replicates, tiles.tasks)
-        if len(ours) and correct(
-            ours.reshape(len(cheap.doubts), -1), cheap.doubts, *listed, theirs
-        ):
+        by_tile = ours.reshape(len(cheap.doubts), -1)
+        if screen.kernels["correct"](by_tile, cheap.doubts, *listed, theirs):
             raise DisagreementError
+
+    correct(cheap.below, repeated.below)
+    if job.tolerant:
+        cheap = replace(cheap, failed=np.zeros_like(cheap.below))
+        correct(cheap.failed, repeated.failed)
     cheap.machine["stiff_steps"] += repeated.machine["stiff_steps"]
-    return replace(cheap, failed=failed, confirmed=confirmed)
+    return replace(cheap, confirmed=confirmed)
 
 
 def _to_confirm(
     cheap: Walked, design: Design, span: tuple[int, int], phase: int
 ) -> tuple[Tiles, int]:
-    list_lanes = cheap.linked.kernels["list_lanes"]
+    """The tiles for the precise walk, and how many of their lanes are not spare."""
+    list_lanes = partial(
+        cheap.linked.kernels["list_lanes"], cheap.doubts, *span, phase, design.sample_starts
+    )
 
-    def listed(room: int) -> tuple[Tiles, int, int]:
-        replicates, tasks = np.empty((room, WIDTH), np.uint32), np.empty((room, 3), np.int64)
-        lanes, needed, samples = list_lanes(
-            cheap.doubts, *span, phase, design.sample_starts, replicates, tasks
-        )
-        return Tiles(replicates, tasks, samples), lanes, needed
+    def room_for(tiles: int) -> tuple[NDArray[np.uint32], Integers]:
+        return np.empty((tiles, WIDTH), np.uint32), np.empty((tiles, 3), np.int64)
 
-    return listed(listed(0)[2])[:2]
+    lanes, tiles, samples = list_lanes(*room_for(0))  # which only counts
+    replicates, tasks = room_for(tiles)
+    list_lanes(replicates, tasks)
+    return Tiles(replicates, tasks, samples), lanes

@@ -46,7 +46,7 @@ class Walked:
     doubts: Bits  # tiles x subjects, from the screen
     values: NDArray[Any]  # samples of all tiles x lanes, if the job asks
     machine: Any  # as the walk left it
-    memory: Floats
+    frame: Floats
     confirmed: int = 0  # simulated subjects whose bits the precise walk has since checked
 
     def as_chunk(self, design: Design, job: Job, span: tuple[int, int], solver: str) -> Chunk:
@@ -66,17 +66,14 @@ class Walked:
     ) -> tuple[NDArray[np.int32], Integers]:
         counts, width = np.empty((size, design.groups), np.int32), self.linked.precision.width
         tallies = np.zeros(len(design.limits) * with_tallies, dtype=np.int64)
-        tiles, memory = (
-            bits.reshape(math.ceil(size / width), -1),
-            np.empty((design.groups + 1) * WIDTH),
-        )
+        tiles = bits.reshape(math.ceil(size / width), -1)
+        memory = layout.empty_rows(design.groups + 1)
         self.linked.kernels["count"](tiles, width, design.group, memory, counts, tallies)
         return counts, tallies
 
     def failed_lane(self) -> tuple[Floats, int]:
         """The first one's column of the frame, and its replicate."""
-        skipped = -self.memory.ctypes.data % layout.ALIGNMENT // 8
-        frame = self.memory[skipped:][: len(self.linked.constants) * WIDTH].reshape(-1, WIDTH)
+        frame = self.frame[: len(self.linked.constants)]
         lane = np.flatnonzero(frame[layout.FAULT])[0]
         replicate = frame[self.machine["replicates"]].view(np.uint32)[lane]
         return frame[:, lane].copy(), int(replicate)
@@ -96,7 +93,7 @@ def walk(
         for name, value in control.settings.items():
             machine[name] = value
         constants[machine["growth"] :][: len(control.growth)] = control.growth
-    memory = np.empty((linked.frame_rows + 1) * WIDTH)  # most is spare, and never touched
+    memory = layout.empty_rows(linked.frame_rows)  # most is spare, and never touched
     outputs = (
         np.empty(tiles.samples, dtype=np.uint32),
         np.zeros(tiles.samples * (job.tolerant and not is_screen), dtype=np.uint32),

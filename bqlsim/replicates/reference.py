@@ -71,17 +71,23 @@ class Reference(ABC):
     def measures(self) -> tuple[str, ...]:
         return tuple(next(self.batches()).measures)
 
-    @cached_property
+    @property
     def tallies(self) -> Integers:
-        return reduce(np.add, (batch.tallies for batch in self.batches()))
+        return self._totals.tallies
 
-    @cached_property
+    @property
     def solver(self) -> str:
-        return common_solver(batch.solver for batch in self.batches())
+        return self._totals.solver
+
+    @property
+    def screening(self) -> Screening:
+        return self._totals.screening
 
     @cached_property
-    def screening(self) -> Screening:
-        return Screening.total(batch.screening for batch in self.batches())
+    def _totals(self) -> Batch:
+        """All but the measures, in one pass, since a stored reference reads every file for it."""
+        bare = (replace(batch, measures={}) for batch in self.batches())
+        return reduce(lambda total, batch: joined([total, batch]), bare)
 
 
 def evened(arrays: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:

@@ -76,10 +76,8 @@ class Pooling:
     """Sums the last axis of counts into rows, each of which has at least one member."""
 
     def __init__(self, row_of_member: Integers) -> None:
-        self.order, self.sizes = (
-            np.argsort(row_of_member, kind="stable"),
-            np.bincount(row_of_member),
-        )
+        self.order = np.argsort(row_of_member, kind="stable")
+        self.sizes = np.bincount(row_of_member)
         self._by_size = list(of_equal_size(self.order, self.sizes))
 
     def __call__(self, counts: Counts, dtype: DTypeLike = np.int32) -> Counts:

@@ -110,7 +110,7 @@ class Limits:
         return np.asarray((values < self.values) & ~self._are_rounded(values, self.values))
 
     def _are_rounded(self, values: Floats, limits: Floats) -> Flags:
-        rounded = np.broadcast_to(self.is_converted, values.shape).copy()
+        rounded = self.is_converted.copy()
         rounded[rounded] = is_rounded(values[rounded], limits[rounded])
         return rounded
 

@@ -36,4 +36,4 @@ def count(
 
 def count_arguments() -> tuple[Any, ...]:
     i4, i8 = types.int32, types.int64
-    return types.uint32[:, ::1], i8, i4[::1], types.float64[::1], i4[:, ::1], i8[::1]
+    return types.uint32[:, ::1], i8, i4[::1], types.float64[:, ::1], i4[:, ::1], i8[::1]

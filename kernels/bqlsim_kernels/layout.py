@@ -9,6 +9,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 
 class Precision(NamedTuple):
@@ -19,8 +20,8 @@ class Precision(NamedTuple):
 # Four AVX2 registers: enough independent work to hide latency, too little to spill much.
 DOUBLE, SINGLE = Precision("float64", 16), Precision("float32", 32)
 WIDTH = DOUBLE.width
-ALIGNMENT = 64  # of a frame, in bytes: a cache line
 ROWS_PER_TIME = 2
+_CACHE_LINE_BYTES = 64
 
 # The frame starts with these times.
 CLOCK = 0  # each lane's present time
@@ -188,6 +189,13 @@ MACHINE = np.dtype(
         ("longest_step", "f8"),
     ]
 )
+
+
+def empty_rows(count: int) -> NDArray[np.float64]:
+    """Scratch memory for a kernel, which starts on a cache line. Either precision fits in it."""
+    memory = np.empty((count + 1) * WIDTH)
+    skipped = -memory.ctypes.data % _CACHE_LINE_BYTES // memory.itemsize
+    return memory[skipped:][: count * WIDTH].reshape(count, WIDTH)
 
 
 class Fault(IntEnum):

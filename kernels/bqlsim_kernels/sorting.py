@@ -53,4 +53,4 @@ def select(tiles: Array, members: Array, ranks: Array, memory: Array, chosen: Ar
 
 def select_arguments() -> tuple[Any, ...]:
     f8, i8 = types.float64, types.int64
-    return f8[:, :, ::1], i8[:, ::1], i8[::1], f8[::1], f8[:, :, ::1]
+    return f8[:, :, ::1], i8[:, ::1], i8[::1], f8[:, ::1], f8[:, :, ::1]

@@ -8,7 +8,6 @@ from numba import types
 from bqlsim_kernels import dosing, infusions, random
 from bqlsim_kernels.compilation import inline, kernel, precision
 from bqlsim_kernels.layout import (
-    ALIGNMENT,
     DOSE,
     FAULT,
     FAULTED,
@@ -197,7 +196,7 @@ def walk(
 ) -> bool:
     """Simulate any list of tiles, in either precision. Returns whether it finished.
 
-    memory: room for the aligned frame, whose leading rows take the `constants`.
+    memory: the frame, whose leading rows take the `constants`.
     interruption: one number, which another thread sets to stop the walk.
     parameters: draws x parameters; replicate m takes row m modulo their number.
     given: subjects x normals x draws, taken likewise in place of random ones. May be empty.
@@ -214,8 +213,7 @@ def walk(
     A fault stops a precise walk that is not `tolerant`, with the frame as it was and
     `failed_record` set.
     """
-    address = np.int64(memory.ctypes.data)
-    machine, frame = machines[0], rows_at(address + -address % ALIGNMENT)
+    machine, frame = machines[0], rows_at(memory.ctypes.data)
     machine.interruption, machine.records = interruption.ctypes.data, records.ctypes.data
     for row in range(len(constants)):
         frame[row] = constants[row]
@@ -256,7 +254,7 @@ def walk(
 def walk_arguments() -> tuple[Any, ...]:
     f8, i4, i8, u4 = types.float64, types.int32, types.int64, types.uint32
     return (
-        *(MACHINE_TYPE[::1], f8[::1], i4[::1]),
+        *(MACHINE_TYPE[::1], f8[:, ::1], i4[::1]),
         *(f8[::1], f8[:, ::1], types.float32[:, :, ::1], i8[::1]),
         *(RECORD_TYPE[::1], f8[:, ::1], i4[:, ::1], i8[::1], f8[::1], u4[:, ::1], i8[:, ::1]),
         *(u4[::1], u4[::1], u4[:, ::1], getattr(types, precision().real)[:, ::1]),
